@@ -1,0 +1,3 @@
+//! Measures linguine beside its peers.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The cycle meter, the ledger, prices and exports.

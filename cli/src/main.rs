@@ -1,0 +1,3 @@
+//! A microsecond-scale, multi-tenant serverless worker.
+
+fn main() {}

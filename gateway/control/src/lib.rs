@@ -1,0 +1,1 @@
+//! The store, the admin API and the dashboard.

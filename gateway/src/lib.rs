@@ -1,0 +1,1 @@
+//! Hands HTTP calls to noodles.

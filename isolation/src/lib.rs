@@ -1,0 +1,1 @@
+//! Noodles, their sandbox, shared-memory queues and rollback.

@@ -1,0 +1,1 @@
+//! Preemptible calls: launch, pause, resume and cancel.

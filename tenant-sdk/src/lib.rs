@@ -1,0 +1,1 @@
+//! The manifest, project templates, builds and the admin client.

@@ -1,0 +1,1 @@
+//! The messages between the gateway, its workers and their noodles.

@@ -1,0 +1,1 @@
+//! Compiles components, and runs them in noodles.
