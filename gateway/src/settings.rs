@@ -1,0 +1,70 @@
+//! What the operator decides when the gateway starts.
+
+use ipnet::IpNet;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The gateway's start-up settings.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Where clients connect.
+    pub listen: SocketAddr,
+    /// Functions answer at `NAME.DOMAIN` and `NAME--TENANT.DOMAIN`.
+    pub domain: String,
+    /// The processes that clone noodles.
+    pub workers: NonZeroUsize,
+    /// The threads that serve connections.
+    pub threads: NonZeroUsize,
+    /// How long a call runs before it counts as long and has to take turns.
+    pub quantum: Duration,
+    /// Bytes that all noodles together may hold. Idle ones are evicted to stay under it.
+    pub memory_budget: u64,
+    /// The certificate chain and key for HTTPS.
+    pub tls: Option<TlsFiles>,
+    /// Private networks that outbound requests may reach.
+    pub allow_private: Vec<IpNet>,
+    /// The platform's other listeners, which outbound requests never reach.
+    pub own_listeners: Vec<SocketAddr>,
+    /// Proxies whose `Forwarded` and `X-Forwarded-*` headers are believed.
+    pub trusted_proxies: Vec<IpNet>,
+    /// Bytes in a request's headers.
+    pub header_bytes: usize,
+    /// Bytes in a request's URL.
+    pub url_bytes: usize,
+    /// How long a client may take to send a request's head, or stay idle between requests.
+    pub header_timeout: Duration,
+    /// How long a spare noodle stays idle before it is reaped.
+    pub idle_timeout: Duration,
+}
+
+/// PEM files, read again when they change.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+        let machine = rustix::system::sysinfo();
+        Settings {
+            listen: SocketAddr::from(([127, 0, 0, 1], 8080)),
+            domain: "localhost".into(),
+            workers: cores,
+            threads: cores,
+            quantum: Duration::from_micros(200),
+            memory_budget: machine.totalram * u64::from(machine.mem_unit) / 2,
+            tls: None,
+            allow_private: Vec::new(),
+            own_listeners: Vec::new(),
+            trusted_proxies: Vec::new(),
+            header_bytes: 64 << 10,
+            url_bytes: 16 << 10,
+            header_timeout: Duration::from_secs(30),
+            idle_timeout: Duration::from_secs(10),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Every limit that holds for one call.
+
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// What one call may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    /// Time on a CPU, in guest and host code.
+    pub cpu: Duration,
+    /// Time from the request's arrival to the end of the call.
+    pub wall: Duration,
+    /// Bytes of linear memory, tables and host memory together.
+    pub memory: u64,
+    /// Outbound requests, those to the tenant's own functions included.
+    pub outbound_requests: u32,
+    /// Bytes of stdout and stderr that are kept.
+    pub log_bytes: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Limits {
+            cpu: Duration::from_secs(1),
+            wall: Duration::from_secs(30),
+            memory: 128 << 20,
+            outbound_requests: 50,
+            log_bytes: 256 << 10,
+        }
+    }
+}
