@@ -1,0 +1,226 @@
+//! The ledger: a folder of append-only, checksummed segments that hold one record for each invocation.
+//!
+//! Each [`Writer`] appends to a segment of its own. A full segment is closed, and the keeper thread seals it by
+//! writing its index. After a crash, the segments that were open are cut at their last whole block and sealed, never
+//! appended to, so a place in a segment means the same thing for good.
+
+mod block;
+mod index;
+mod keeper;
+mod segment;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::{JoinHandle, Thread};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+
+pub use self::segment::Damage;
+use self::segment::{Segment, SegmentId};
+pub use self::writer::Writer;
+use self::writer::{Tail, Unsealed};
+use crate::{Frequency, Ids, InvocationId};
+
+pub struct Ledger {
+    shared: Arc<Shared>,
+    node: InvocationId,
+    keeper: Option<JoinHandle<()>>,
+    /// Locked for as long as the ledger is open.
+    _node_file: File,
+}
+
+/// What the ledger, its writers and its keeper share.
+struct Shared {
+    dir: PathBuf,
+    frequency: Frequency,
+    segments: Mutex<BTreeMap<SegmentId, Arc<Segment>>>,
+    unsealed: Mutex<Vec<Arc<Unsealed>>>,
+    tails: Mutex<Vec<Arc<Mutex<Tail>>>>,
+    /// How many reasons there are to refuse calls.
+    shortages: AtomicUsize,
+    /// The next amendment's revision. It starts at the time, so it rises across restarts too.
+    revision: AtomicU64,
+    /// The keeper has work.
+    dirty: AtomicBool,
+    stopping: AtomicBool,
+    keeper: OnceLock<Thread>,
+    tending: Mutex<()>,
+}
+
+impl Ledger {
+    /// Opens the ledger in `dir`, making it if need be. A write that a crash left unfinished is dropped; other damage
+    /// is logged, and listed by [`Self::damage`].
+    pub fn open(dir: impl AsRef<Path>) -> io::Result<Self> {
+        let dir = dir.as_ref();
+        Self::load(dir).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot open the ledger in {}: {error}", dir.display()))
+        })
+    }
+
+    fn load(dir: &Path) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        let (node_file, node) = claim(dir)?;
+        let shared = Arc::new(Shared {
+            dir: dir.to_owned(),
+            frequency: Frequency::measure(),
+            segments: Mutex::default(),
+            unsealed: Mutex::default(),
+            tails: Mutex::default(),
+            shortages: AtomicUsize::new(0),
+            revision: AtomicU64::new(unix_ns()),
+            dirty: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
+            keeper: OnceLock::new(),
+            tending: Mutex::default(),
+        });
+        for file in dir.read_dir()? {
+            let path = file?.path();
+            let id = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+            if let Some(id) = id.filter(|_| path.extension().is_some_and(|it| it == segment::EXTENSION)) {
+                shared.adopt(Segment::new(dir, id))?;
+            }
+        }
+        // A full disk must not stop the server from starting: the keeper tries again.
+        shared.dirty.store(keeper::tend(&shared).is_err(), Ordering::SeqCst);
+        let keeper = std::thread::Builder::new().name("ledger".into()).spawn({
+            let shared = shared.clone();
+            move || keeper::run(&shared)
+        })?;
+        shared.keeper.get_or_init(|| keeper.thread().clone());
+        Ok(Self { shared, node, keeper: Some(keeper), _node_file: node_file })
+    }
+
+    /// This machine's counter frequency, which every new block records.
+    pub fn frequency(&self) -> Frequency {
+        self.shared.frequency
+    }
+
+    /// The name of this ledger among a cluster's, which lasts as long as its folder.
+    pub fn node(&self) -> String {
+        self.node.to_string()
+    }
+
+    pub fn writer(&self) -> Writer {
+        Writer::new(self.shared.clone())
+    }
+
+    /// False while the disk can't take more calls' records. Those of the calls in flight still fit.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.shared.has_room()
+    }
+
+    /// Makes every flushed record durable now, rather than within a second.
+    pub fn sync(&self) -> io::Result<()> {
+        keeper::tend(&self.shared)
+    }
+
+    /// The damage that has been come across since the ledger was opened.
+    pub fn damage(&self) -> Vec<Damage> {
+        self.shared.segments().iter().flat_map(|segment| segment.damage.lock().clone()).collect()
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        self.shared.stopping.store(true, Ordering::SeqCst);
+        if let Some(keeper) = self.keeper.take() {
+            keeper.thread().unpark();
+            let _ = keeper.join();
+        }
+        if let Err(error) = self.sync() {
+            tracing::error!("the ledger's last sync failed: {error}");
+        }
+    }
+}
+
+impl Shared {
+    /// Oldest first.
+    fn segments(&self) -> Vec<Arc<Segment>> {
+        self.segments.lock().values().cloned().collect()
+    }
+
+    /// Takes in a segment that an earlier run left.
+    fn adopt(&self, segment: Segment) -> io::Result<()> {
+        let segment = Arc::new(segment);
+        if let Some(summary) = index::read_summary(&segment.index_path()) {
+            segment.set_length(summary.bytes.end);
+            segment.summary.get_or_init(|| summary);
+        } else {
+            segment.recover()?;
+            let file = File::options().write(true).open(&segment.path)?;
+            self.unsealed.lock().push(Unsealed::new(segment.clone(), file, true));
+        }
+        self.segments.lock().insert(segment.id, segment);
+        Ok(())
+    }
+
+    fn remove(&self, segment: &Segment) -> io::Result<()> {
+        for path in [&segment.index_path(), &segment.path] {
+            unless_missing(std::fs::remove_file(path))?;
+        }
+        self.segments.lock().remove(&segment.id);
+        Ok(())
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.shortages.load(Ordering::Relaxed) == 0
+    }
+
+    fn lose_room(&self, cause: &io::Error) {
+        if self.shortages.fetch_add(1, Ordering::Relaxed) == 0 {
+            let dir = self.dir.display();
+            tracing::error!("refusing calls until the ledger in {dir} can be written; free some space there: {cause}");
+        }
+        self.wake_keeper();
+    }
+
+    fn regain_room(&self) {
+        if self.shortages.fetch_sub(1, Ordering::Relaxed) == 1 {
+            tracing::info!("the ledger has room again");
+        }
+    }
+
+    #[inline]
+    fn wake_keeper(&self) {
+        // Reading first keeps the cache line shared between writers.
+        if !self.dirty.load(Ordering::SeqCst) {
+            self.dirty.store(true, Ordering::SeqCst);
+            self.keeper.get().inspect(|keeper| keeper.unpark());
+        }
+    }
+}
+
+/// Locks the folder against a second server, and reads or makes the node's id.
+fn claim(dir: &Path) -> io::Result<(File, InvocationId)> {
+    let mut file = File::options().read(true).write(true).create(true).truncate(false).open(dir.join("node"))?;
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::other("another server is using it; stop that one, or pick other --data"),
+        TryLockError::Error(error) => error,
+    })?;
+    let mut text = String::new();
+    file.read_to_string(&mut text)?;
+    if text.is_empty() {
+        text = Ids::new().next(unix_ns()).to_string();
+        file.write_all_at(text.as_bytes(), 0)?;
+        file.sync_all()?;
+    }
+    let node = text.trim().parse().map_err(|_| io::Error::other("its file `node` is damaged; delete that file"))?;
+    Ok((file, node))
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn unix_ns() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+}
