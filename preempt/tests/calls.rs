@@ -225,7 +225,9 @@ fn errno_and_the_rounding_mode_are_each_sides_own() {
     let call = || {
         set(11, 0x3f80);
         pause();
-        while !stop.load(Relaxed) {}
+        while !stop.load(Relaxed) {
+            spin_loop()
+        }
         get()
     };
     let call = unfinished(launch(call, Duration::ZERO));
