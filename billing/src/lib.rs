@@ -6,11 +6,18 @@
 #![deny(unsafe_code)]
 
 mod cycles;
+pub mod export;
 mod id;
+mod invoice;
 mod ledger;
+mod plan;
 mod record;
+mod usage;
 
 pub use cycles::{Cycles, Frequency};
 pub use id::{BadId, Ids, InvocationId};
-pub use ledger::{Damage, Ledger, Writer};
+pub use invoice::{Invoice, Line, Month, Terms};
+pub use ledger::{Advance, Cursors, Damage, Invocation, Ledger, Retention, Search, SegmentId, Tally, Window, Writer};
+pub use plan::{Item, Items, Plan, PlanError};
 pub use record::{Outcome, Record};
+pub use usage::Usage;

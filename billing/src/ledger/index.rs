@@ -77,6 +77,15 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
+/// The chunks that hold calls of any function that `wanted` accepts, by tenant and name. `None` if the index is lost.
+pub fn chunks(segment: &Segment, wanted: impl Fn(&str, &str) -> bool) -> Option<Vec<Summary>> {
+    let bytes = std::fs::read(segment.index_path()).ok()?;
+    let body = Block::parse(&bytes[Block::parse(&bytes)?.size()..])?;
+    let Index { chunks, functions } = postcard::from_bytes(body.payload).ok()?;
+    let mask = functions.iter().filter(|(tenant, name, _)| wanted(tenant, name)).fold(0, |all, (.., mask)| all | mask);
+    Some(chunks.into_iter().zip(0..u64::BITS).filter(|(_, bit)| mask >> bit & 1 == 1).map(|(chunk, _)| chunk).collect())
+}
+
 pub fn read_summary(path: &Path) -> Option<Summary> {
     const LONGEST: u64 = HEADER as u64 + 40;
     let mut bytes = Vec::new();

@@ -7,33 +7,39 @@
 mod block;
 mod index;
 mod keeper;
+mod retention;
+mod search;
 mod segment;
+mod tally;
+#[cfg(test)]
+mod tests;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{DirBuilder, File, TryLockError};
-use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{JoinHandle, Thread};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
-pub use self::segment::Damage;
-use self::segment::{Segment, SegmentId};
+pub use self::retention::Retention;
+pub use self::search::{Invocation, Search};
+use self::segment::Segment;
+pub use self::segment::{Damage, SegmentId};
+pub use self::tally::{Advance, Cursors, Tally, Window};
 pub use self::writer::Writer;
 use self::writer::{Tail, Unsealed};
-use crate::{Frequency, Ids, InvocationId};
+use crate::Frequency;
 
 pub struct Ledger {
     shared: Arc<Shared>,
-    node: InvocationId,
     keeper: Option<JoinHandle<()>>,
-    /// Locked for as long as the ledger is open.
-    _node_file: File,
+    _lock: File,
 }
 
 /// What the ledger, its writers and its keeper share.
@@ -52,6 +58,8 @@ struct Shared {
     stopping: AtomicBool,
     keeper: OnceLock<Thread>,
     tending: Mutex<()>,
+    /// Held to read segments, and exclusively to delete one.
+    reading: RwLock<()>,
 }
 
 impl Ledger {
@@ -66,7 +74,7 @@ impl Ledger {
 
     fn load(dir: &Path) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-        let (node_file, node) = claim(dir)?;
+        let lock = lock(dir)?;
         let shared = Arc::new(Shared {
             dir: dir.to_owned(),
             frequency: Frequency::measure(),
@@ -79,14 +87,17 @@ impl Ledger {
             stopping: AtomicBool::new(false),
             keeper: OnceLock::new(),
             tending: Mutex::default(),
+            reading: RwLock::default(),
         });
+        // An index whose segment is missing counts too, so that the loss is reported.
+        let mut ids = BTreeSet::new();
         for file in dir.read_dir()? {
             let path = file?.path();
-            let id = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
-            if let Some(id) = id.filter(|_| path.extension().is_some_and(|it| it == segment::EXTENSION)) {
-                shared.adopt(Segment::new(dir, id))?;
+            if path.extension().is_some_and(|it| it == segment::EXTENSION || it == segment::INDEX_EXTENSION) {
+                ids.extend(path.file_stem().and_then(|stem| stem.to_str()?.parse::<SegmentId>().ok()));
             }
         }
+        ids.into_iter().try_for_each(|id| shared.adopt(Segment::new(dir, id)))?;
         // A full disk must not stop the server from starting: the keeper tries again.
         shared.dirty.store(keeper::tend(&shared).is_err(), Ordering::SeqCst);
         let keeper = std::thread::Builder::new().name("ledger".into()).spawn({
@@ -94,17 +105,12 @@ impl Ledger {
             move || keeper::run(&shared)
         })?;
         shared.keeper.get_or_init(|| keeper.thread().clone());
-        Ok(Self { shared, node, keeper: Some(keeper), _node_file: node_file })
+        Ok(Self { shared, keeper: Some(keeper), _lock: lock })
     }
 
     /// This machine's counter frequency, which every new block records.
     pub fn frequency(&self) -> Frequency {
         self.shared.frequency
-    }
-
-    /// The name of this ledger among a cluster's, which lasts as long as its folder.
-    pub fn node(&self) -> String {
-        self.node.to_string()
     }
 
     pub fn writer(&self) -> Writer {
@@ -120,6 +126,18 @@ impl Ledger {
     /// Makes every flushed record durable now, rather than within a second.
     pub fn sync(&self) -> io::Result<()> {
         keeper::tend(&self.shared)
+    }
+
+    /// Oldest first.
+    pub fn segments(&self) -> Vec<SegmentId> {
+        self.shared.segments.lock().keys().copied().collect()
+    }
+
+    /// Reads a segment through, so that damage is found before anyone asks for the records.
+    pub fn verify(&self, segment: SegmentId) -> io::Result<()> {
+        let _reading = self.shared.reading.read();
+        let segment = self.shared.segments.lock().get(&segment).cloned();
+        segment.map_or(Ok(()), |segment| segment.scan(0..segment.length(), |_, _, _| ()))
     }
 
     /// The damage that has been come across since the ledger was opened.
@@ -153,6 +171,9 @@ impl Shared {
         if let Some(summary) = index::read_summary(&segment.index_path()) {
             segment.set_length(summary.bytes.end);
             segment.summary.get_or_init(|| summary);
+        } else if !segment.path.try_exists()? {
+            tracing::error!("{} is missing, and its records are lost", segment.path.display());
+            return Ok(());
         } else {
             segment.recover()?;
             let file = File::options().write(true).open(&segment.path)?;
@@ -199,22 +220,14 @@ impl Shared {
     }
 }
 
-/// Locks the folder against a second server, and reads or makes the node's id.
-fn claim(dir: &Path) -> io::Result<(File, InvocationId)> {
-    let mut file = File::options().read(true).write(true).create(true).truncate(false).open(dir.join("node"))?;
+/// Keeps a second server out, which would take the first one's open segments for the remains of a crash.
+fn lock(dir: &Path) -> io::Result<File> {
+    let file = File::open(dir)?;
     file.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => io::Error::other("another server is using it; stop that one, or pick other --data"),
         TryLockError::Error(error) => error,
     })?;
-    let mut text = String::new();
-    file.read_to_string(&mut text)?;
-    if text.is_empty() {
-        text = Ids::new().next(unix_ns()).to_string();
-        file.write_all_at(text.as_bytes(), 0)?;
-        file.sync_all()?;
-    }
-    let node = text.trim().parse().map_err(|_| io::Error::other("its file `node` is damaged; delete that file"))?;
-    Ok((file, node))
+    Ok(file)
 }
 
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {

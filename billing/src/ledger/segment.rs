@@ -17,6 +17,7 @@ use super::index::Summary;
 use crate::{Frequency, InvocationId};
 
 pub const EXTENSION: &str = "ledger";
+pub const INDEX_EXTENSION: &str = "index";
 
 /// Segments are named the way invocations are: by the time of their making, and uniquely across nodes.
 pub type SegmentId = InvocationId;
@@ -64,7 +65,7 @@ impl Segment {
     }
 
     pub fn index_path(&self) -> PathBuf {
-        self.path.with_extension("index")
+        self.path.with_extension(INDEX_EXTENSION)
     }
 
     /// Finds the length of a segment whose server stopped without sealing it.
@@ -80,7 +81,16 @@ impl Segment {
     /// Calls `visit` with each entry in `range`, its block's offset and its frequency. Reports what it can't read.
     #[inline]
     pub fn scan(&self, range: Range<u64>, mut visit: impl FnMut(u64, Frequency, &Entry<'_>)) -> io::Result<()> {
-        let file = File::open(&self.path)?;
+        if range.is_empty() {
+            return Ok(());
+        }
+        let file = match File::open(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.report(range);
+                return Ok(());
+            }
+            opened => opened?,
+        };
         let present = file.metadata()?.len().clamp(range.start, range.end);
         if present < range.end {
             self.report(present..range.end);

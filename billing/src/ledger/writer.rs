@@ -181,6 +181,12 @@ impl Tail {
         }
     }
 
+    /// Moves to a new segment if the current one holds records and was made before `time`.
+    pub fn rotate_if_made_before(&mut self, shared: &Shared, time: u64) -> io::Result<()> {
+        let old = self.current.as_ref().is_some_and(|it| it.segment.id.time() < time && it.segment.length() > 0);
+        if old && self.backlog.is_empty() { self.rotate(shared) } else { Ok(()) }
+    }
+
     fn rotate(&mut self, shared: &Shared) -> io::Result<()> {
         let segment = Arc::new(Segment::new(&shared.dir, Ids::new().next(unix_ns())));
         let file = File::create_new(&segment.path)?;
