@@ -1,0 +1,69 @@
+//! T1 to T3: small requests over HTTP.
+
+use crate::Bench;
+use crate::load::{Endpoint, Load};
+use crate::peers::{Floor, Peer, WASMTIME};
+use crate::report::{Goal, Row};
+
+const CONNECTIONS: u32 = 64;
+const SLOW_RESET: &str = "Release 48.0.8 of the wasmtime command resets large memories more slowly than the 48.0.12 \
+    library does, which flatters linguine. T5 compares with the library.";
+
+pub fn hello_throughput(bench: &Bench) -> Vec<Row> {
+    hello(bench, CONNECTIONS, |load| load.per_second, "throughput", "req/s", Goal::RatioAtLeast(3.0))
+}
+
+pub fn hello_latency(bench: &Bench) -> Vec<Row> {
+    hello(bench, 1, |load| load.median_us, "median at one connection", "µs", Goal::RatioAtMost(0.5))
+}
+
+fn hello(
+    bench: &Bench,
+    connections: u32,
+    figure: fn(Load) -> f64,
+    what: &str,
+    unit: &'static str,
+    goal: Goal,
+) -> Vec<Row> {
+    let server = bench.serving("rust-hello").start();
+    let (peer, floor) = (Peer::wasmtime(&bench.component("rust-hello"), &[]), Floor::start());
+    let ours = Endpoint::on(&server, "rust-hello");
+    let [value, peers, floors] = bench.wrk([&ours, &peer.endpoint, &floor.endpoint], "/", connections, figure);
+    let row = || Row::new(format!("rust-hello, {what}"), value, unit);
+    vec![
+        row().beside(WASMTIME, peers).errors(ours.errors(), peer.endpoint.errors()).goal(goal),
+        row().beside("bare axum", floors).errors(ours.errors(), floor.endpoint.errors()),
+    ]
+}
+
+pub fn other_throughputs(bench: &Bench) -> Vec<Row> {
+    let mut functions = vec![
+        ("rust-axum", "/products/3", Some(2.5)),
+        ("rust-p3", "/", Some(2.5)),
+        ("js-hello", "/", Some(5.0)),
+        ("py-hello", "/", Some(20.0)),
+    ];
+    if bench.corpus.is_some() {
+        functions.push(("js-hono", "/users/42", None));
+    }
+    let mut rows = Vec::new();
+    for (name, target, ratio) in functions.into_iter().filter(|function| bench.wants(function.0)) {
+        let server = bench.serving(name).start();
+        let compare = |contender, peer: Peer, ratio: Option<f64>| {
+            let ours = Endpoint::on(&server, name);
+            let [value, peers] = bench.wrk([&ours, &peer.endpoint], target, CONNECTIONS, |load| load.per_second);
+            let row = Row::new(format!("{name}, throughput"), value, "req/s").beside(contender, peers);
+            row.errors(ours.errors(), peer.endpoint.errors()).goal(ratio.map(Goal::RatioAtLeast))
+        };
+        let note = (!name.starts_with("rust-")).then_some(SLOW_RESET);
+        rows.push(compare(WASMTIME, Peer::wasmtime(&bench.component(name), &[]), ratio).note(note));
+        if name == "js-hello" {
+            rows.push(compare(
+                "workerd",
+                Peer::workerd(&bench.source(name).join("index.js"), bench.corpus.is_none()),
+                Some(1.0),
+            ));
+        }
+    }
+    rows
+}

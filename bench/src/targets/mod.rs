@@ -1,0 +1,28 @@
+//! What is measured. `docs/performance.md` explains each target.
+
+mod bulk;
+mod capabilities;
+mod density;
+mod http;
+mod time_isolation;
+
+use crate::Bench;
+use crate::report::Row;
+
+type Measure = fn(&Bench) -> Vec<Row>;
+
+pub const ALL: &[(&str, Measure)] = &[
+    ("T1", http::hello_throughput),
+    ("T2", http::hello_latency),
+    ("T3", http::other_throughputs),
+    ("T4", bulk::computing_and_bodies),
+    ("T6", time_isolation::beside_runaways),
+    ("T7", time_isolation::past_the_limit),
+    ("T8", time_isolation::undisturbed_long_call),
+    ("mixed", time_isolation::mixed_lengths),
+    ("T11", density::after_eviction),
+    ("T12", density::warm_memory),
+    ("T13", density::crowds),
+    ("T15", capabilities::buckets_and_calls),
+    ("T16", density::idle_cpu),
+];
