@@ -28,7 +28,7 @@ impl Schedule {
 
     /// The first time after `time` at which the schedule fires.
     pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
-        let whole_second = Timestamp::from_second(time.as_second()).ok()?.to_zoned(TimeZone::UTC);
+        let whole_second = Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(TimeZone::UTC);
         self.cron.find_next_occurrence(&whole_second, false).ok().map(|next| next.timestamp())
     }
 }
