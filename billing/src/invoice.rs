@@ -9,6 +9,7 @@ use jiff::tz::Offset;
 use jiff::{Timestamp, ToSpan};
 use rust_decimal::{Decimal, RoundingStrategy};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Item, Plan, Usage};
 
@@ -72,27 +73,35 @@ pub struct Terms {
     pub plan: Plan,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Invoice {
     pub tenant: String,
+    #[schema(value_type = String)]
     pub month: Month,
     pub currency: String,
     pub lines: Vec<Line>,
     /// The exact sum of the lines.
+    #[schema(value_type = String)]
     pub total: Decimal,
     /// The total, rounded once, half up.
+    #[schema(value_type = String)]
     pub due: Decimal,
 }
 
 /// One item under one set of terms: `amount = (quantity - free) × price`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Line {
     pub plan: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
     pub item: Item,
+    #[schema(value_type = String)]
     pub quantity: Decimal,
+    #[schema(value_type = String)]
     pub free: Decimal,
+    #[schema(value_type = String)]
     pub price: Decimal,
+    #[schema(value_type = String)]
     pub amount: Decimal,
 }
 

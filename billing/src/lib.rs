@@ -17,7 +17,9 @@ mod usage;
 pub use cycles::{Cycles, Frequency};
 pub use id::{BadId, Ids, InvocationId};
 pub use invoice::{Invoice, Line, Month, Terms};
-pub use ledger::{Advance, Cursors, Damage, Invocation, Ledger, Retention, Search, SegmentId, Tally, Window, Writer};
-pub use plan::{Item, Items, Plan, PlanError};
+pub use ledger::{
+    Advance, Cursors, Damage, Findings, Invocation, Ledger, Retention, Search, SegmentId, Tally, Window, Writer,
+};
+pub use plan::{Item, Items, NamedPlan, Plan, PlanError};
 pub use record::{Outcome, Record};
-pub use usage::Usage;
+pub use usage::{Usage, UsageRow};

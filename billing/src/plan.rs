@@ -2,6 +2,7 @@
 
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Usage;
 
@@ -10,7 +11,7 @@ const LARGEST: i64 = 1_000_000_000;
 const MOST_PLACES: u32 = 12;
 
 /// What is charged for, in the unit that it is priced in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Item {
     BillionCycles,
@@ -33,12 +34,16 @@ impl Item {
 }
 
 /// A number for each [`Item`]; zero where none is given.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Items {
+    #[schema(value_type = String)]
     pub billion_cycles: Decimal,
+    #[schema(value_type = String)]
     pub million_requests: Decimal,
+    #[schema(value_type = String)]
     pub memory_gb_seconds: Decimal,
+    #[schema(value_type = String)]
     pub gb_out: Decimal,
 }
 
@@ -54,7 +59,7 @@ impl Items {
 }
 
 /// The default plan charges nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Plan {
     /// An ISO 4217 code.
@@ -70,6 +75,16 @@ impl Default for Plan {
     fn default() -> Self {
         Self { currency: "USD".into(), decimals: 2, prices: Items::default(), free: Items::default() }
     }
+}
+
+/// A plan as the operator's listing shows it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NamedPlan {
+    pub name: String,
+    /// How many are on it.
+    pub tenants: u64,
+    #[serde(flatten)]
+    pub plan: Plan,
 }
 
 #[derive(Debug, thiserror::Error)]

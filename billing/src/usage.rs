@@ -2,7 +2,10 @@
 
 use std::ops::AddAssign;
 
+use jiff::Timestamp;
 use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Frequency, Outcome, Record};
 
@@ -96,6 +99,50 @@ impl AddAssign for Usage {
         self.bytes_in = self.bytes_in.saturating_add(other.bytes_in);
         self.bytes_out = self.bytes_out.saturating_add(other.bytes_out);
         self.memory_byte_ns = self.memory_byte_ns.saturating_add(other.memory_byte_ns);
+    }
+}
+
+/// One function's totals, as users see them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct UsageRow {
+    /// The start of the row's minute, hour or month, if the totals are split by time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub start: Option<Timestamp>,
+    pub tenant: String,
+    pub function: String,
+    pub invocations: i64,
+    /// Invocations whose outcome was neither `ok` nor `paused`.
+    pub errors: i64,
+    pub cycles: i64,
+    pub guest_cycles: i64,
+    pub host_cycles: i64,
+    pub cpu_ns: i64,
+    pub wall_ns: i64,
+    #[schema(value_type = String)]
+    pub memory_gb_seconds: Decimal,
+    pub bytes_in: i64,
+    pub bytes_out: i64,
+}
+
+impl UsageRow {
+    pub fn new(start: Option<Timestamp>, tenant: String, function: String, usage: &Usage) -> Self {
+        let Usage { invocations, errors, guest_cycles, host_cycles, cpu_ns, wall_ns, bytes_in, bytes_out, .. } = *usage;
+        Self {
+            start,
+            tenant,
+            function,
+            invocations,
+            errors,
+            cycles: usage.cycles(),
+            guest_cycles,
+            host_cycles,
+            cpu_ns,
+            wall_ns,
+            memory_gb_seconds: usage.memory_gb_seconds(),
+            bytes_in,
+            bytes_out,
+        }
     }
 }
 

@@ -28,7 +28,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use parking_lot::{Mutex, RwLock};
 
 pub use self::retention::Retention;
-pub use self::search::{Invocation, Search};
+pub use self::search::{Findings, Invocation, Search};
 use self::segment::Segment;
 pub use self::segment::{Damage, SegmentId};
 pub use self::tally::{Advance, Cursors, Tally, Window};

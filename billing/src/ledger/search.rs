@@ -5,6 +5,7 @@ use std::io;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::Ledger;
 use super::index::{self, Summary};
@@ -43,9 +44,11 @@ impl Search {
 }
 
 /// A call's record as users see it: with its amendments applied, and its cycles converted to time.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Invocation {
+    #[schema(value_type = String)]
     pub id: InvocationId,
+    #[schema(value_type = String, format = DateTime)]
     pub time: Timestamp,
     pub tenant: String,
     pub function: String,
@@ -64,6 +67,7 @@ pub struct Invocation {
     pub memory_bytes: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
+    #[schema(value_type = Option<String>)]
     pub parent: Option<InvocationId>,
 }
 
@@ -92,6 +96,22 @@ impl Invocation {
             parent: record.parent,
         }
     }
+}
+
+/// A page of records.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Findings {
+    pub items: Vec<Invocation>,
+    /// Pass this as `after` for the following page. It is null on the last.
+    #[schema(value_type = Option<String>)]
+    pub next: Option<InvocationId>,
+    /// Why records may be missing.
+    pub warnings: Vec<String>,
+}
+
+impl Findings {
+    /// The most records in a page.
+    pub const MOST: usize = 20_000;
 }
 
 /// The newest matches so far, each at the highest revision seen.
