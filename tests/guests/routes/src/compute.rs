@@ -28,11 +28,11 @@ pub fn recurse(depth: u32) -> u32 {
     DEPTH.swap(below, Ordering::Relaxed).rotate_left(below)
 }
 
-/// Never ends. Does a seeded mix of everything that changes guest or host state, to be interrupted anywhere in it.
-pub async fn churn<C: Call>(call: &mut C, mut seed: u64) {
+/// Does a seeded mix of everything that changes guest or host state, to be interrupted anywhere in it.
+pub async fn churn<C: Call>(call: &mut C, mut seed: u64, steps: u64) {
     let mut heap: Vec<Vec<u8>> = vec![Vec::new(); 16];
     let mut body = None;
-    loop {
+    for _ in 0..steps {
         seed = mix(seed);
         let size = (seed >> 32) as usize % 4096;
         match seed % 16 {
@@ -52,6 +52,7 @@ pub async fn churn<C: Call>(call: &mut C, mut seed: u64) {
             },
         }
     }
+    _ = body.unwrap_or_else(|| call.respond(200, &Vec::new())).finish(None).await;
 }
 
 /// Asks the host for ever more, while the guest's own memory stays small.

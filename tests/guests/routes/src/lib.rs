@@ -91,6 +91,10 @@ pub async fn serve<C: Call>(mut call: C) {
             let _body = bodies::begin(call).await;
             core::arch::wasm32::unreachable()
         }
+        "begin-forever" => {
+            let _body = bodies::begin(call).await;
+            compute::spin(u64::MAX).to_string()
+        }
         // Answers, and only then sleeps, computes and logs.
         "after" => {
             reply(call, 200, b"answered\n").await;
@@ -118,7 +122,7 @@ pub async fn serve<C: Call>(mut call: C) {
             C::sleep(query.millis("ms")).await;
             "slept".into()
         }
-        "churn" => return compute::churn(call, query.number("seed")).await,
+        "churn" => return compute::churn(call, query.number("seed"), query.number("steps")).await,
         "flood" => return compute::flood(call, &query.text("of")).await,
 
         "count" => calls.to_string(),

@@ -10,8 +10,8 @@ use crate::compute::mix;
 const PAGE: usize = 1 << 16;
 const PAGES_IN_MIB: usize = 16;
 
-/// 256 KiB of the initial memory that start as zeros.
-static SCRATCH: [AtomicU64; 1 << 15] = [const { AtomicU64::new(0) }; 1 << 15];
+/// 64 KiB of the initial memory that start as zeros.
+static SCRATCH: [AtomicU64; 1 << 13] = [const { AtomicU64::new(0) }; 1 << 13];
 
 pub fn pages() -> usize {
     wasm32::memory_size(0)
