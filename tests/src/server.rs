@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use http::Method;
 use reqwest::blocking::{Body, Client, RequestBuilder};
 use rustix::process::Signal;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{Connection, Guest, Metrics, Output, Process, Reply, Running, artifacts, wait_for};
@@ -241,5 +242,15 @@ impl Server {
     pub fn wait_for_log(&self, function: &str, text: &str) -> String {
         let what = format!("{text:?} in the log of {function}");
         wait_for(&what, || Some(self.cli(&["logs", function]).ok()).filter(|log| log.contains(text)))
+    }
+
+    /// Waits until a function, `NAME` or `NAME--TENANT`, has `count` invocation records or more, and returns them all.
+    #[track_caller]
+    pub fn wait_for_records(&self, function: &str, count: usize) -> Vec<Value> {
+        let (name, tenant) = function.split_once("--").unwrap_or((function, "default"));
+        let args = ["invocations", name, "--tenant", tenant, "--json", "--limit", &(count + 100).to_string()];
+        wait_for(&format!("{count} records of {function}"), || {
+            self.cli(&args).json().as_array().filter(|records| records.len() >= count).cloned()
+        })
     }
 }

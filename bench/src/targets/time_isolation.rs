@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use harness::{Guest, in_parallel, wait_for};
+use harness::{Guest, in_parallel};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -76,11 +76,7 @@ pub fn past_the_limit(bench: &Bench) -> Vec<Row> {
         quantile((0..calls).map(|_| micros(stopped) - LIMIT_US), 0.99)
     });
 
-    let made = made / 2;
-    let records = wait_for("a record of every call", || {
-        let records = server.cli(&["invocations", "--json", "--limit", &made.to_string()]).json();
-        records.as_array().filter(|records| records.len() == made).cloned()
-    });
+    let records = server.wait_for_records("p2", made / 2);
     records.iter().for_each(|record| ours.expect(record["outcome"] == "cpu-limit"));
     let billed = quantile(records.iter().map(|record| record["cpu_ns"].as_f64().unwrap() / 1e3 - LIMIT_US), 0.99);
     vec![
