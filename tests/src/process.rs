@@ -59,6 +59,11 @@ impl Process {
         self.read("comm").trim_end().into()
     }
 
+    /// Its process group.
+    pub fn group(self) -> Option<String> {
+        self.field("status", "NSpgid")?.split_whitespace().next().map(String::from)
+    }
+
     pub fn is_alive(self) -> bool {
         self.field("status", "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
     }

@@ -4,6 +4,7 @@ mod bulk;
 mod capabilities;
 mod density;
 mod http;
+mod soak;
 mod time_isolation;
 
 use crate::Bench;
@@ -25,4 +26,5 @@ pub const ALL: &[(&str, Measure)] = &[
     ("T13", density::crowds),
     ("T15", capabilities::buckets_and_calls),
     ("T16", density::idle_cpu),
+    ("soak", soak::soak),
 ];
