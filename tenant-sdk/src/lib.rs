@@ -6,8 +6,10 @@
 
 #![forbid(unsafe_code)]
 
+pub mod build;
 pub mod manifest;
 mod name;
+pub mod scaffold;
 mod text_type;
 pub mod toml_file;
 pub mod units;

@@ -27,7 +27,10 @@ pub enum BucketReply {
     Done,
     Number(u64),
     /// `next` is the `skip` of the following page, if there is one.
-    Keys { keys: Vec<String>, next: Option<u64> },
+    Keys {
+        keys: Vec<String>,
+        next: Option<u64>,
+    },
 }
 
 /// Why a [`BucketRequest`] failed.

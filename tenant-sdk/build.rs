@@ -1,0 +1,6 @@
+//! `include_dir!` notices a changed file, but not a new one.
+
+fn main() {
+    println!("cargo::rerun-if-changed=guest");
+    println!("cargo::rerun-if-changed=templates");
+}

@@ -1,0 +1,8 @@
+/** @satisfies {ExportedHandler} */
+export default {
+  fetch(request, env) {
+    const url = new URL(request.url);
+    if (url.pathname === "/health") return new Response("ok\n");
+    return new Response(`${env.GREETING ?? "hello"}, ${url.searchParams.get("name") ?? "world"}\n`);
+  },
+};
