@@ -1,4 +1,4 @@
-//! The functions that are timed: the corpus's if there is one, or else those of `bench/functions`.
+//! The functions that are timed: the corpus's where it has one of that name, or else those of `bench/functions`.
 
 use std::path::PathBuf;
 
@@ -9,15 +9,19 @@ use crate::{Bench, corpus};
 impl Bench {
     /// The folder of a function's source.
     pub fn source(&self, name: &str) -> PathBuf {
-        self.corpus.clone().unwrap_or_else(|| harness::repository().join("bench/functions")).join(name)
+        self.in_corpus(name).unwrap_or_else(|| harness::repository().join("bench/functions").join(name))
+    }
+
+    pub fn in_corpus(&self, name: &str) -> Option<PathBuf> {
+        Some(self.corpus.as_ref()?.join(name)).filter(|source| source.is_dir())
     }
 
     /// A function's component, which is built if it has to be.
     pub fn component(&self, name: &str) -> PathBuf {
-        if let Some(built) = corpus::built(self) {
+        if let Some(built) = self.in_corpus(name).and_then(|_| corpus::built(self)) {
             built.join(name).with_extension("wasm")
         } else if name.starts_with("rust-") {
-            harness::build_wasm(&self.source("")).join(name.replace('-', "_")).with_extension("wasm")
+            harness::build_wasm(self.source(name).parent().unwrap()).join(name.replace('-', "_")).with_extension("wasm")
         } else {
             harness::run(harness::linguine().arg("build").arg(self.source(name))).ok();
             self.source(name).join("dist").join(name).with_extension("wasm")

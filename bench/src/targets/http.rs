@@ -43,9 +43,7 @@ pub fn other_throughputs(bench: &Bench) -> Vec<Row> {
         ("js-hello", "/", Some(5.0)),
         ("py-hello", "/", Some(20.0)),
     ];
-    if bench.corpus.is_some() {
-        functions.push(("js-hono", "/users/42", None));
-    }
+    functions.extend(bench.in_corpus("js-hono").map(|_| ("js-hono", "/users/42", None)));
     let mut rows = Vec::new();
     for (name, target, ratio) in functions.into_iter().filter(|function| bench.wants(function.0)) {
         let server = bench.serving(name).start();
@@ -60,10 +58,32 @@ pub fn other_throughputs(bench: &Bench) -> Vec<Row> {
         if name == "js-hello" {
             rows.push(compare(
                 "workerd",
-                Peer::workerd(&bench.source(name).join("index.js"), bench.corpus.is_none()),
+                Peer::workerd(&bench.source(name).join("index.js"), bench.in_corpus(name).is_none()),
                 Some(1.0),
             ));
         }
     }
     rows
+}
+
+/// Web frameworks built by `linguine build`, which warms them up, and Hono beside a corpus's plain build of it.
+pub fn frameworks(bench: &Bench) -> Vec<Row> {
+    let measure = |name: &str| {
+        let server = bench.serving(name).start();
+        let ours = Endpoint::on(&server, name);
+        let row = |value| Row::new(format!("{name}, throughput"), value, "req/s");
+        if name == "sdk-hono" && bench.in_corpus("js-hono").is_some() {
+            let other = bench.serving("js-hono").start();
+            let plain = Endpoint::on(&other, "js-hono");
+            let [value, plains] = bench.wrk([&ours, &plain], "/users/42", CONNECTIONS, |load| load.per_second);
+            row(value)
+                .beside("js-hono on linguine", plains)
+                .goal(Goal::RatioAtLeast(3.0))
+                .errors(ours.errors(), plain.errors())
+        } else {
+            let [value] = bench.wrk([&ours], "/users/42", CONNECTIONS, |load| load.per_second);
+            row(value).errors(ours.errors(), 0)
+        }
+    };
+    ["sdk-hono", "sdk-flask"].into_iter().filter(|name| bench.wants(name)).map(measure).collect()
 }

@@ -16,6 +16,7 @@ pub const ALL: &[(&str, Measure)] = &[
     ("T1", http::hello_throughput),
     ("T2", http::hello_latency),
     ("T3", http::other_throughputs),
+    ("frameworks", http::frameworks),
     ("T4", bulk::computing_and_bodies),
     ("T6", time_isolation::beside_runaways),
     ("T7", time_isolation::past_the_limit),
