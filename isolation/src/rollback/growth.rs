@@ -1,0 +1,93 @@
+//! Undoing the growth of a mapping into the reserve behind it.
+//!
+//! Tracking grown pages one fault at a time would be ruinous, and they were all zeros anyway. So they are zeroed and
+//! closed. Up to a point they stay resident, because the next call will likely grow again, and a fault costs ten
+//! times what zeroing a page does.
+
+use crate::PAGE;
+use crate::mapping::{discard, protect};
+use rustix::mm::MprotectFlags;
+use std::io;
+
+/// Growth up to this size is zeroed without asking the kernel which pages were touched.
+const SMALL: usize = 256 << 10;
+/// The most that stays resident.
+const KEPT: usize = 32 << 20;
+/// How many calls in a row may grow by much less than what is resident.
+const SMALLER_CALLS: u32 = 16;
+
+#[derive(Debug)]
+pub(super) struct Growth {
+    start: usize,
+    /// Pages this far from the start may be resident. They hold zeros.
+    resident: usize,
+    smaller_calls: u32,
+}
+
+impl Growth {
+    pub(super) fn new(start: usize) -> Growth {
+        Growth { start, resident: 0, smaller_calls: 0 }
+    }
+
+    /// # Safety
+    /// Nothing may use the reserve, and at most its first `grown` bytes may have been opened.
+    #[inline]
+    pub(super) unsafe fn undo(&mut self, grown: usize) -> io::Result<()> {
+        self.smaller_calls = if self.is_large() && grown < self.resident / 2 { self.smaller_calls + 1 } else { 0 };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.smaller_calls >= SMALLER_CALLS {
+                self.release(0)?;
+            }
+            if grown == 0 {
+                return Ok(());
+            }
+            self.resident = self.resident.max(grown);
+            if grown <= SMALL {
+                (self.start as *mut u8).write_bytes(0, grown);
+            } else {
+                self.release(KEPT)?;
+                self.zero_touched(grown.min(KEPT))?;
+            }
+            protect(self.start..self.start + grown, MprotectFlags::empty())
+        }
+    }
+
+    /// Gives back all but the first `keep` bytes.
+    ///
+    /// # Safety
+    /// Nothing may use the reserve.
+    pub(super) unsafe fn release(&mut self, keep: usize) -> io::Result<()> {
+        if self.resident > keep {
+            // SAFETY: the caller's promise.
+            unsafe { discard(self.start + keep..self.start + self.resident) }?;
+            self.resident = keep;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The first `bytes` of the reserve must be open and unused.
+    unsafe fn zero_touched(&self, bytes: usize) -> io::Result<()> {
+        let mut pages = [0u8; KEPT / PAGE];
+        let pages = &mut pages[..bytes / PAGE];
+        // SAFETY: there is a byte for each page.
+        crate::process::check(unsafe { libc::mincore(self.start as *mut _, bytes, pages.as_mut_ptr()) }.into())?;
+        let mut at = self.start;
+        for run in pages.chunk_by(|a, b| (a ^ b) & 1 == 0) {
+            let len = run.len() * PAGE;
+            // SAFETY: the caller's promise. A page that isn't resident may be in swap, so it is discarded.
+            unsafe { if run[0] & 1 == 1 { (at as *mut u8).write_bytes(0, len) } else { discard(at..at + len)? } }
+            at += len;
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        self.resident > SMALL
+    }
+
+    pub(super) fn resident(&self) -> usize {
+        self.resident
+    }
+}

@@ -1,0 +1,59 @@
+//! What a noodle may ask of the kernel.
+//!
+//! A sandbox is a seccomp filter that lists the allowed system calls; any other ends the process with `SIGSYS`.
+//! Filters stack, so a later one can only take away.
+
+mod lend;
+mod rules;
+
+pub use lend::{accept_loan, lend};
+
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+use std::io;
+
+/// A compiled filter. Build it before forking, so that each noodle only has to enter it.
+#[derive(Debug)]
+pub struct Sandbox(BpfProgram);
+
+impl Sandbox {
+    /// For a noodle: it can load code from a descriptor that it is given, compute, keep time and talk over its queues.
+    pub fn for_noodle() -> io::Result<Sandbox> {
+        Sandbox::new(rules::noodle(), SeccompAction::Allow, SeccompAction::Trap)
+    }
+
+    /// For a noodle that has its snapshot: nothing more may be mapped, since rollback wouldn't undo it.
+    pub fn after_snapshot() -> io::Result<Sandbox> {
+        Sandbox::new(rules::unlike_snapshot(), SeccompAction::KillProcess, SeccompAction::Allow)
+    }
+
+    /// For a batch job on descriptors that it already has. It may start threads, and other calls just fail.
+    pub fn for_job() -> io::Result<Sandbox> {
+        // The C library tries `clone3`, whose flags a filter can't see, and uses `clone` on this error alone.
+        Sandbox::new(rules::job(), SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32))
+    }
+
+    fn new(rules: rules::Rules, listed: SeccompAction, others: SeccompAction) -> io::Result<Sandbox> {
+        let filter = SeccompFilter::new(rules.into_iter().collect(), others, listed, TargetArch::x86_64);
+        filter.and_then(BpfProgram::try_from).map(Sandbox).map_err(io::Error::other)
+    }
+
+    /// Puts the calling thread, and all that it starts, under the filter for good.
+    pub fn enter(&self) -> io::Result<()> {
+        seccompiler::apply_filter(&self.0)
+            .map_err(|error| io::Error::other(format!("this kernel refuses a seccomp filter: {error}")))
+    }
+}
+
+/// Denies this process, and all that it starts, every path and TCP port, where the kernel has Landlock.
+/// Only `/proc` stays readable, for a noodle to open the list of its mappings before it enters its filter.
+pub fn forbid_paths() -> io::Result<()> {
+    use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope};
+    let restrict = || {
+        let ruleset = Ruleset::default()
+            .handle_access(AccessFs::from_all(ABI::V6))?
+            .handle_access(AccessNet::from_all(ABI::V6))?
+            .scope(Scope::from_all(ABI::V6))?;
+        ruleset.create()?.add_rules(landlock::path_beneath_rules(["/proc"], AccessFs::ReadFile))?.restrict_self()
+    };
+    restrict().map(drop).map_err(io::Error::other)
+}

@@ -1,0 +1,103 @@
+//! The lists of system calls, each with its reason.
+
+use libc::*;
+use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
+
+/// System calls, each with the cases that match it. No case means every case.
+pub(super) type Rules = Vec<(c_long, Vec<SeccompRule>)>;
+
+/// What any sandboxed process needs.
+fn common() -> Rules {
+    vec![
+        // Sleeping and waking. No requeueing or priority inheritance, where the kernel's futex bugs have lived.
+        (SYS_futex, [FUTEX_WAIT, FUTEX_WAKE, FUTEX_WAIT_BITSET].map(|op| case(&[(1, 0x7f, op)])).into()),
+        // Giving the core away while polling, and between quanta.
+        (SYS_sched_yield, vec![]),
+        // Its own clocks: the meter reads the thread's. Other processes' clocks have negative ids.
+        (SYS_clock_gettime, vec![case(&[(0, c_int::MIN, 0)])]),
+        (SYS_clock_getres, vec![case(&[(0, c_int::MIN, 0)])]),
+        // Private memory: code, linear memories and the heap. Shared anonymous memory would escape the data limit.
+        (SYS_mmap, vec![case(&[(3, MAP_TYPE | MAP_GROWSDOWN, MAP_PRIVATE)])]),
+        (SYS_munmap, vec![]),
+        (SYS_brk, vec![]),
+        // Growing a linear memory, tracking writes, and making loaded code executable.
+        (SYS_mprotect, vec![]),
+        // Giving pages back.
+        (SYS_madvise, vec![case(&[(2, !0, MADV_DONTNEED)])]),
+        // Its doorbell, or a job's output. It holds no other descriptor that it can write.
+        (SYS_write, vec![]),
+        // Dropping the descriptors that it started from.
+        (SYS_close, vec![]),
+        // Seeding hash tables.
+        (SYS_getrandom, vec![]),
+        // Returning from the timer's and the faults' handlers, and carrying on a wait that one interrupted.
+        (SYS_rt_sigreturn, vec![]),
+        (SYS_restart_syscall, vec![]),
+        (SYS_exit_group, vec![]),
+    ]
+}
+
+pub(super) fn noodle() -> Rules {
+    let own = vec![
+        // The timer that preempts its calls.
+        (SYS_timer_settime, vec![]),
+        // Letting the timer through again, after a call was abandoned inside a handler.
+        (SYS_rt_sigprocmask, vec![case(&[(0, !0, SIG_UNBLOCK)])]),
+        // Finding which grown pages a call touched.
+        (SYS_mincore, vec![]),
+        // Receiving its function's descriptor, once.
+        (SYS_recvmsg, vec![]),
+        // That file's size. `statx` could look up a path as well, so the lender answers it with this.
+        (SYS_fstat, vec![]),
+        // Reading the list of its own mappings, for the snapshot.
+        (SYS_pread64, vec![]),
+        // Capping its own private memory. Without privilege a limit can only fall.
+        (SYS_prlimit64, vec![case(&[(0, !0, 0), (1, !0, RLIMIT_DATA as c_int)])]),
+        // Adding the filter that follows the snapshot.
+        (SYS_prctl, vec![case(&[(0, !0, PR_SET_NO_NEW_PRIVS)])]),
+        (SYS_seccomp, vec![case(&[(0, !0, SECCOMP_SET_MODE_FILTER as c_int), (1, !0, 0)])]),
+    ];
+    [common(), own].concat()
+}
+
+/// What a noodle gives up at its snapshot.
+pub(super) fn unlike_snapshot() -> Rules {
+    vec![
+        // A rollback wouldn't undo these.
+        (SYS_mmap, vec![]),
+        (SYS_munmap, vec![]),
+        (SYS_brk, vec![]),
+        (SYS_close, vec![]),
+        // All its code is loaded.
+        (SYS_mprotect, vec![case(&[(2, PROT_EXEC, PROT_EXEC)])]),
+        // Each further filter would take kernel memory.
+        (SYS_seccomp, vec![]),
+    ]
+}
+
+pub(super) fn job() -> Rules {
+    let own = vec![
+        // Its input.
+        (SYS_read, vec![]),
+        // Threads, but no process.
+        (SYS_clone, vec![case(&[(0, CLONE_THREAD, CLONE_THREAD)])]),
+        // What the C library does as a thread starts and ends.
+        (SYS_rt_sigprocmask, vec![]),
+        (SYS_sigaltstack, vec![]),
+        (SYS_set_robust_list, vec![]),
+        (SYS_rseq, vec![]),
+        (SYS_gettid, vec![]),
+        (SYS_exit, vec![]),
+    ];
+    [common(), own].concat()
+}
+
+/// Matches when, for each `(argument, mask, value)`, the argument's masked low half is the value.
+fn case(conditions: &[(u8, c_int, c_int)]) -> SeccompRule {
+    let condition = |&(argument, mask, value): &(u8, c_int, c_int)| {
+        let masked = SeccompCmpOp::MaskedEq(u64::from(mask as u32));
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, masked, u64::from(value as u32))
+    };
+    let conditions: Result<_, _> = conditions.iter().map(condition).collect();
+    conditions.and_then(SeccompRule::new).expect("the lists name only arguments that exist")
+}
