@@ -10,6 +10,7 @@ pub mod export;
 mod id;
 mod invoice;
 mod ledger;
+mod meter;
 mod plan;
 mod record;
 mod usage;
@@ -20,6 +21,7 @@ pub use invoice::{Invoice, Line, Month, Terms};
 pub use ledger::{
     Advance, Cursors, Damage, Findings, Invocation, Ledger, Retention, Search, SegmentId, Tally, Window, Writer,
 };
+pub use meter::{Meter, Reading, Side};
 pub use plan::{Item, Items, NamedPlan, Plan, PlanError};
 pub use record::{Outcome, Record};
 pub use usage::{Usage, UsageRow};
