@@ -1,1 +1,34 @@
 //! Compiles components, and runs them in noodles.
+//!
+//! The `linguine` binary starts itself again as a *compiler*, which turns one component into native code, or as a
+//! *worker*, which holds the engine and clones *noodles*. A noodle loads one function and serves its calls.
+//!
+//! Depends on `preempt`, `isolation`, `billing`, `protocol` and wasmtime. It trusts the gateway, and expects that
+//! nothing trusts it: a noodle runs a tenant's code, and a compiler reads a tenant's bytes.
+
+mod compiler;
+mod engine;
+mod guest;
+mod host;
+mod noodle;
+mod parent;
+mod stacks;
+
+pub use engine::fingerprint;
+pub use isolation::heap::Allocator;
+
+use protocol::process::{COMPILER, WORKER};
+
+/// If this process was started as a worker or a compiler, does that job and never returns. Call it first in `main`,
+/// in a binary whose global allocator is [`Allocator`].
+pub fn run_if_child() {
+    let result = match isolation::process::invoked_as().to_str() {
+        Ok(WORKER) => parent::run(),
+        Ok(COMPILER) => compiler::run(),
+        _ => return,
+    };
+    isolation::process::exit(result.unwrap_or_else(|error| {
+        eprintln!("{error:#}");
+        1
+    }))
+}

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 pub const MAX_KEY_BYTES: usize = 512;
 /// The most bytes in a value.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
+/// The most bytes in an encoded request or reply, which bounds a batch.
+pub const MAX_BUCKET_MESSAGE: usize = 16 << 20;
 
 /// One operation on a bucket. Each is atomic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,6 +18,18 @@ pub struct Limits {
     pub log_bytes: u32,
 }
 
+impl Limits {
+    /// The CPU time in which a function must start. A tiny limit for calls needn't fit a language's runtime.
+    pub fn start_cpu(&self) -> Duration {
+        self.cpu.max(Duration::from_secs(3))
+    }
+
+    /// The wall time in which a function must start.
+    pub fn start_wall(&self) -> Duration {
+        self.wall.max(Duration::from_secs(30))
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Limits {

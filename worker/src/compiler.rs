@@ -1,0 +1,62 @@
+//! The process that turns one tenant's bytes into native code, inside a sandbox.
+
+use crate::engine::Flavour;
+use anyhow::{Context, Result};
+use isolation::process;
+use isolation::sandbox::{self, Sandbox};
+use protocol::process::REFUSED;
+use rustix::process::Resource;
+use std::io::{Read, Write};
+use wasmtime::Engine;
+
+/// Below every call, but not so low that a busy server never finishes a deploy.
+const NICENESS: i32 = 5;
+
+pub fn run() -> Result<i32> {
+    let mut limits = std::env::args().skip(1).map(|limit| limit.parse::<u64>());
+    for resource in [Resource::Cpu, Resource::Data] {
+        process::limit(resource, limits.next().context("a compiler needs its limits")??)?;
+    }
+    rustix::process::nice(NICENESS)?;
+    let engines = [Engine::new(&Flavour::Plain.config())?, Engine::new(&Flavour::Concurrent.config())?];
+    process::drop_privileges()?;
+    process::die_with_parent()?;
+    sandbox::forbid_paths()?;
+    Sandbox::for_job()?.enter()?;
+
+    let mut component = Vec::new();
+    std::io::stdin().read_to_end(&mut component)?;
+    match compile(&engines, &component) {
+        Ok((code, flavour)) => {
+            let mut output = std::io::stdout().lock();
+            output.write_all(&code).and_then(|()| output.write_all(&[flavour as u8])).and_then(|()| output.flush())?;
+            Ok(0)
+        }
+        Err(cause) => {
+            eprintln!("{cause}");
+            Ok(REFUSED)
+        }
+    }
+}
+
+fn compile([plain, concurrent]: &[Engine; 2], component: &[u8]) -> Result<(Vec<u8>, Flavour), String> {
+    match component {
+        [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
+            Err("this is a core WebAssembly module, not a component. Build it for \
+            wasm32-wasip2, with a wasi:http handler"
+                .into())
+        }
+        [0, b'a', b's', b'm', ..] => {
+            // A component that needs concurrency fails the first engine's validation, before any code is compiled.
+            let compiled = plain.precompile_component(component).map(|code| (code, Flavour::Plain));
+            compiled
+                .or_else(|_| concurrent.precompile_component(component).map(|code| (code, Flavour::Concurrent)))
+                .map_err(|error| format!("the component is invalid or truncated: {error:#}"))
+        }
+        [0x7f, b'E', b'L', b'F', ..] => Err("this is native code or a precompiled artifact, which could escape the \
+            sandbox. Deploy the .wasm component that it was made from"
+            .into()),
+        [] => Err("the file is empty".into()),
+        _ => Err("this is not a WebAssembly component: it doesn't start with \\0asm".into()),
+    }
+}

@@ -1,0 +1,109 @@
+//! `wasi:keyvalue`: buckets, which the gateway keeps in the store.
+
+use super::{Host, exchange, reactor};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use protocol::{BucketError, BucketReply, BucketRequest, MAX_BUCKET_MESSAGE, Up};
+use wasmtime::component::{ComponentType, Linker, Lower, Resource, ResourceType};
+
+const VERSION: &str = "0.2.0-draft";
+
+/// A handle's number is the bucket's place in the function's list, so it needs no table.
+struct Bucket;
+type Handle = Resource<Bucket>;
+
+#[derive(ComponentType, Lower)]
+#[component(variant)]
+enum Error {
+    #[component(name = "no-such-store")]
+    NoSuchStore,
+    #[component(name = "access-denied")]
+    AccessDenied,
+    #[component(name = "other")]
+    Other(String),
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+struct KeyResponse {
+    keys: Vec<String>,
+    cursor: Option<u64>,
+}
+
+pub fn add(linker: &mut Linker<Host>) -> wasmtime::Result<()> {
+    let mut store = linker.instance(&format!("wasi:keyvalue/store@{VERSION}"))?;
+    store.resource("bucket", ResourceType::host::<Bucket>(), |_, _| Ok(()))?;
+    store.func_wrap("open", |store, (name,): (String,)| {
+        let place = store.data().load.buckets.iter().position(|bucket| *bucket == name);
+        Ok((place.map(|place| Handle::new_own(place as u32)).ok_or(Error::NoSuchStore),))
+    })?;
+    store.func_wrap("[method]bucket.get", |_, (bucket, key): (Handle, String)| Ok((get(&bucket, key),)))?;
+    store.func_wrap("[method]bucket.exists", |_, (bucket, key): (Handle, String)| {
+        Ok((get(&bucket, key).map(|value| value.is_some()),))
+    })?;
+    store.func_wrap("[method]bucket.set", |_, (bucket, key, value): (Handle, String, Vec<u8>)| {
+        Ok((write(&bucket, [(key, Some(value))]),))
+    })?;
+    store.func_wrap("[method]bucket.delete", |_, (bucket, key): (Handle, String)| {
+        Ok((write(&bucket, [(key, None)]),))
+    })?;
+    store.func_wrap("[method]bucket.list-keys", |_, (bucket, cursor): (Handle, Option<u64>)| {
+        Ok((ask(&bucket, &BucketRequest::List { skip: cursor.unwrap_or(0) }, |reply| match reply {
+            BucketReply::Keys { keys, next } => Some(KeyResponse { keys, cursor: next }),
+            _ => None,
+        }),))
+    })?;
+
+    let mut atomics = linker.instance(&format!("wasi:keyvalue/atomics@{VERSION}"))?;
+    atomics.func_wrap("increment", |_, (bucket, key, delta): (Handle, String, u64)| {
+        Ok((ask(&bucket, &BucketRequest::Increment { key, delta }, |reply| match reply {
+            BucketReply::Number(number) => Some(number),
+            _ => None,
+        }),))
+    })?;
+
+    let mut batch = linker.instance(&format!("wasi:keyvalue/batch@{VERSION}"))?;
+    batch.func_wrap("get-many", |_, (bucket, keys): (Handle, Vec<String>)| {
+        let pair = |(key, value): (String, Option<Vec<u8>>)| Some((key, value?));
+        Ok((get_many(&bucket, keys.clone()).map(|values| keys.into_iter().zip(values).map(pair).collect::<Vec<_>>()),))
+    })?;
+    batch.func_wrap("set-many", |_, (bucket, pairs): (Handle, Vec<(String, Vec<u8>)>)| {
+        Ok((write(&bucket, pairs.into_iter().map(|(key, value)| (key, Some(value)))),))
+    })?;
+    batch.func_wrap("delete-many", |_, (bucket, keys): (Handle, Vec<String>)| {
+        Ok((write(&bucket, keys.into_iter().map(|key| (key, None))),))
+    })
+}
+
+fn get(bucket: &Handle, key: String) -> Result<Option<Vec<u8>>, Error> {
+    Ok(get_many(bucket, vec![key])?.pop().flatten())
+}
+
+fn get_many(bucket: &Handle, keys: Vec<String>) -> Result<Vec<Option<Vec<u8>>>, Error> {
+    ask(bucket, &BucketRequest::Get(keys), |reply| match reply {
+        BucketReply::Values(values) => Some(values),
+        _ => None,
+    })
+}
+
+fn write(bucket: &Handle, changes: impl IntoIterator<Item = (String, Option<Vec<u8>>)>) -> Result<(), Error> {
+    ask(bucket, &BucketRequest::Write(changes.into_iter().collect()), |_| Some(()))
+}
+
+/// Sends a request to the gateway, and waits for the kind of reply that `pick` takes.
+fn ask<T>(bucket: &Handle, request: &BucketRequest, pick: impl FnOnce(BucketReply) -> Option<T>) -> Result<T, Error> {
+    let request = protocol::encode_large(request);
+    if request.len() > MAX_BUCKET_MESSAGE {
+        return Err(Error::Other(format!("a batch may hold {MAX_BUCKET_MESSAGE} bytes at the most")));
+    }
+    let body = Full::new(Bytes::from(request)).map_err(Into::into).boxed_unsync();
+    let reply = exchange::open(|exchange| Up::Bucket(exchange, bucket.rep() as u16), &[], body)
+        .map_err(|_| Error::Other("buckets can't be used while the function starts".into()))?;
+    let reply = reactor::block_on(reply.collect()).ok().and_then(Result::ok);
+    let unanswered = || Error::Other("the store didn't answer".into());
+    match reply.and_then(|reply| protocol::decode(reply.to_bytes().into())).ok_or_else(unanswered)?.0 {
+        Ok(reply) => pick(reply).ok_or_else(unanswered),
+        Err(BucketError::AccessDenied) => Err(Error::AccessDenied),
+        Err(BucketError::Other(cause)) => Err(Error::Other(cause)),
+    }
+}

@@ -1,0 +1,325 @@
+//! Running one call as a preemptible call: its meter, its limits, its waits and its turns.
+//!
+//! This runs on the main stack while the call is suspended at an arbitrary instruction, perhaps inside the allocator.
+//! So it allocates nothing, and touches no state of the call's but the port.
+
+use super::memory::Memory;
+use super::port::{self, Pause, Port};
+use billing::{Cycles, Frequency};
+use isolation::{Poller, clock, heap};
+use preempt::{Linger, Stack};
+use protocol::channel::{Signals, Turn};
+use protocol::{Call, Ending, Load, Report, Up};
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// Nanoseconds of a long call's turn, and between looks at it while nothing else wants its core.
+const SLICE: u64 = 2_000_000;
+/// While more calls are waiting, finished ones are announced together, for up to this many nanoseconds.
+const BATCH: u64 = 150_000;
+/// After this many idle nanoseconds, memory that was kept for the next call goes back.
+const TRIM_AFTER: u64 = 1_000_000_000;
+/// The kernel's part in a write fault, which the handler can't time.
+const FAULT_DELIVERY: Duration = Duration::from_micros(3);
+
+pub struct Supervisor {
+    stack: Stack,
+    run: Run,
+    idle: Poller,
+    /// When the oldest call that the gateway hasn't been woken for began.
+    batch_started: Option<u64>,
+}
+
+/// The running call.
+struct Run {
+    signals: Signals,
+    frequency: Frequency,
+    quantum: u64,
+    fault_delivery: u64,
+    poller: Poller,
+    call: Call,
+    /// The CPU that it may use, and has used, in nanoseconds.
+    cpu_limit: u64,
+    cpu: u64,
+    /// The CPU that it had used when it last blocked or got a turn.
+    cpu_at_turn: u64,
+    /// Whether the scheduler counts it among the long calls.
+    is_long: bool,
+    /// Whether the gateway knows that it blocks.
+    has_blocked: bool,
+    /// The cycles of write tracking so far, which aren't billed.
+    tracking: u64,
+    report: Report,
+}
+
+impl Supervisor {
+    pub fn new(stack: Stack, load: &Load) -> Supervisor {
+        let frequency = Frequency(load.frequency);
+        let run = Run {
+            signals: port::with(|port| port.channel.signals.clone()),
+            frequency,
+            quantum: clock::after(0, load.quantum),
+            fault_delivery: frequency.cycles(FAULT_DELIVERY).0,
+            poller: Poller::default(),
+            call: Call::default(),
+            cpu_limit: 0,
+            cpu: 0,
+            cpu_at_turn: 0,
+            is_long: false,
+            has_blocked: false,
+            tracking: 0,
+            report: Report::default(),
+        };
+        Supervisor { stack, run, idle: Poller::default(), batch_started: None }
+    }
+
+    /// Waits for a call, and claims it.
+    pub fn next_call(&mut self, memory: &mut Memory) -> io::Result<Vec<u8>> {
+        let has_call = || port::with(|port| port.channel.calls.is_ready());
+        loop {
+            if let Some(frame) =
+                port::with(|port| port.channel.calls.claim()).map_err(|_| io::ErrorKind::InvalidData)?
+            {
+                return Ok(frame);
+            }
+            self.batch_started = None;
+            self.run.show(0, memory);
+            port::with(Port::flush);
+            // Beside a long call, a yield would cost its whole quantum.
+            if !self.run.call.is_beside_long && self.idle.poll(has_call) {
+                continue;
+            }
+            let mut trim_at = memory.is_worth_trimming().then(|| clock::now() + TRIM_AFTER);
+            while !has_call() {
+                self.run.signals.noodle_bell().sleep(trim_at, has_call);
+                if trim_at.take_if(|at| clock::now() >= *at).is_some() {
+                    // SAFETY: a claim that finds nothing allocates nothing that it keeps.
+                    unsafe { memory.trim() }?;
+                    self.run.show(0, memory);
+                }
+            }
+        }
+    }
+
+    /// Runs `body` as `call`, to its end or until it must be stopped. A rollback must follow if it was.
+    #[inline]
+    pub fn run<T>(
+        &mut self,
+        call: &Call,
+        cpu: Duration,
+        memory: Option<&Memory>,
+        body: impl FnOnce() -> T,
+    ) -> Result<T, Ending> {
+        let run = &mut self.run;
+        let now = clock::now();
+        run.begin(call, cpu, now, memory);
+        run.check(now)?;
+        port::with(|port| port.meter.resume());
+        // SAFETY: the call shares only the port with this code, and uses that in uninterruptible sections. All else that
+        // an abandoned call leaves half done, a rollback undoes.
+        let mut linger = unsafe { preempt::launch_on(&mut self.stack, body, run.timeout(now)) };
+        loop {
+            run.stop_meter(memory);
+            let continuation = match linger {
+                Linger::Completion(value) => return Ok(value),
+                Linger::Continuation(continuation) => continuation,
+            };
+            memory.inspect(|memory| run.show(port::with(|port| port.meter.reading().total().0), memory));
+            let now = run.attend(continuation.paused(), cpu)?;
+            port::with(|port| port.meter.resume());
+            linger = continuation.resume(run.timeout(now));
+        }
+    }
+
+    /// Reports the call's end.
+    #[inline]
+    pub fn finish(&mut self, ending: Ending, memory: &Memory) {
+        let report = self.run.report();
+        let batch_started = *self.batch_started.get_or_insert(report.started);
+        self.run.show(0, memory);
+        port::with(|port| {
+            port.eager = false;
+            port.send(Up::Done(ending, report), &[]);
+            port.channel.up.publish();
+            if !port.channel.calls.is_ready() || report.started + self.run.cpu > batch_started + BATCH {
+                self.batch_started = None;
+                port.flush();
+            }
+        });
+        if ending != Ending::Returned {
+            isolation::rollback::unblock_signals();
+        }
+    }
+}
+
+impl Run {
+    fn begin(&mut self, call: &Call, cpu: Duration, now: u64, memory: Option<&Memory>) {
+        (self.call, self.cpu_limit, self.cpu, self.cpu_at_turn) = (*call, clock::after(0, cpu), 0, 0);
+        (self.is_long, self.has_blocked) = (false, false);
+        self.report = Report { started: now, ..Report::default() };
+        self.tracking = self.tracking_cycles(memory);
+        port::with(|port| port.meter.reset());
+    }
+
+    fn tracking_cycles(&self, memory: Option<&Memory>) -> u64 {
+        memory.map(Memory::tracking_cost).map_or(0, |(faults, ticks)| ticks + faults * self.fault_delivery)
+    }
+
+    fn stop_meter(&mut self, memory: Option<&Memory>) {
+        let before = self.tracking;
+        self.tracking = self.tracking_cycles(memory);
+        self.settle(Cycles(self.tracking - before));
+    }
+
+    fn settle(&mut self, excused: Cycles) {
+        self.cpu = self.frequency.nanos(port::with(|port| {
+            port.meter.stop(excused);
+            port.meter.reading().total()
+        }));
+    }
+
+    fn report(&self) -> Report {
+        let (reading, usage) = port::with(|port| (port.meter.reading(), port.usage));
+        let memory_bytes = (usage.linear + heap::used()) as u64;
+        Report { guest_cycles: reading.guest.0, host_cycles: reading.host.0, memory_bytes, ..self.report }
+    }
+
+    /// Lets the gateway see how far the call is, in case the noodle dies, and how much memory it holds.
+    fn show(&self, cycles: u64, memory: &Memory) {
+        self.signals.progress().store(cycles, Relaxed);
+        self.signals.footprint().store(memory.footprint(port::with(|port| port.usage)) as u64, Relaxed);
+    }
+
+    /// How long the call may run before the next look at it.
+    fn timeout(&self, now: u64) -> Duration {
+        let tick = match self.is_long {
+            false => self.call.tick,
+            true if self.signals.turn() == Turn::Asked || self.is_brisk(now) => self.quantum,
+            true => SLICE.max(self.quantum),
+        };
+        let left = self.cpu_limit.saturating_sub(self.cpu).min(self.call.deadline.saturating_sub(now));
+        Duration::from_nanos(tick.min(left).max(1))
+    }
+
+    fn is_brisk(&self, now: u64) -> bool {
+        now < self.signals.brisk_until().load(Relaxed)
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.call.number != 0 && self.signals.cancelled().load(Relaxed) == self.call.number
+    }
+
+    fn check(&self, now: u64) -> Result<u64, Ending> {
+        match () {
+            () if self.is_cancelled() => Err(Ending::Cancelled),
+            () if now >= self.call.deadline => Err(Ending::WallLimit),
+            () => Ok(now),
+        }
+    }
+
+    /// Does what a stopped call needs before it can go on. Returns the time.
+    fn attend(&mut self, paused: bool, cpu: Duration) -> Result<u64, Ending> {
+        let pause = port::with(|port| {
+            port.ticked = true;
+            paused.then_some(port.pause)
+        });
+        if let Some(Pause::Abandon(ending)) = pause {
+            return Err(ending);
+        }
+        if self.cpu >= self.cpu_limit {
+            self.await_retry(cpu)?;
+        }
+        port::with(Port::flush);
+        match pause {
+            Some(Pause::Event(until)) => self.block(until, || port::with(|port| port.channel.down.is_ready()))?,
+            Some(Pause::Room(len)) => self.block(u64::MAX, || port::with(|port| port.has_room(len)))?,
+            _ if self.is_long && self.is_brisk(clock::now()) => rustix::thread::sched_yield(),
+            _ => {}
+        }
+        self.take_turns()?;
+        self.check(clock::now())
+    }
+
+    /// Waits for the gateway, or until `until`.
+    fn block(&mut self, until: u64, ready: impl Fn() -> bool) -> Result<(), Ending> {
+        let started = clock::now();
+        if ready() || (until == u64::MAX && !self.call.is_beside_long && self.poller.poll(&ready)) {
+            self.report.waiting_ns += clock::now() - started;
+            return Ok(());
+        }
+        if self.is_long || !self.has_blocked {
+            self.give_up_turn(Up::Blocked);
+        }
+        // A wait that the gateway ends is the platform's cost. One that the call's own timer ends is a host call's, or
+        // a loop of tiny sleeps would use a core for nothing.
+        port::with(|port| port.meter.resume());
+        let slept = self.sleep(until, &ready);
+        self.settle(if ready() || slept.is_err() { Cycles(u64::MAX / 2) } else { Cycles(0) });
+        self.report.waiting_ns += clock::now() - started;
+        slept
+    }
+
+    fn sleep(&self, until: u64, ready: impl Fn() -> bool) -> Result<(), Ending> {
+        while !ready() && self.check(clock::now())? < until {
+            let until = Some(until.min(self.call.deadline)).filter(|until| *until != u64::MAX);
+            self.signals.noodle_bell().sleep(until, || ready() || self.is_cancelled());
+        }
+        Ok(())
+    }
+
+    fn give_up_turn(&mut self, message: Up) {
+        if self.is_long {
+            self.cpu_at_turn = self.cpu;
+        }
+        (self.is_long, self.has_blocked) = (false, true);
+        tell(message);
+    }
+
+    /// Asks for a turn when one is due, and waits until the call may run.
+    fn take_turns(&mut self) -> Result<(), Ending> {
+        let used = self.cpu - self.cpu_at_turn;
+        let standing = match self.is_long {
+            false if used < self.call.patience => return Ok(()),
+            false if !self.call.crowded => Some(Turn::Asked),
+            false => Some(Turn::Hold),
+            true if self.signals.turn() == Turn::Share && used >= SLICE.max(self.quantum) * 3 / 4 => Some(Turn::Hold),
+            true => None,
+        };
+        if let Some(standing) = standing {
+            (self.is_long, self.cpu_at_turn) = (true, self.cpu);
+            port::with(|port| port.eager = true);
+            self.signals.set_turn(standing);
+            tell(Up::WantTurn);
+        }
+        if self.signals.turn() != Turn::Hold {
+            return Ok(());
+        }
+        let started = clock::now();
+        let slept = self.sleep(u64::MAX, || self.signals.turn() != Turn::Hold);
+        self.report.paused_ns += clock::now() - started;
+        self.cpu_at_turn = self.cpu;
+        slept
+    }
+
+    /// At the CPU limit: ends the call or, if it is resumable, waits for the gateway to give it as much again.
+    fn await_retry(&mut self, cpu: Duration) -> Result<(), Ending> {
+        if !self.call.resumable {
+            return Err(Ending::CpuLimit);
+        }
+        self.give_up_turn(Up::Exhausted(self.report()));
+        let (started, resumed) = (clock::now(), self.signals.resumed_until());
+        self.call.deadline = u64::MAX;
+        let slept = self.sleep(u64::MAX, || resumed.load(Relaxed) != 0);
+        self.report.paused_ns += clock::now() - started;
+        (self.call.deadline, self.cpu_limit) = (resumed.swap(0, Relaxed), clock::after(self.cpu, cpu));
+        slept
+    }
+}
+
+fn tell(message: Up) {
+    port::with(|port| {
+        port.send(message, &[]);
+        port.flush();
+    });
+}

@@ -1,0 +1,124 @@
+//! The worker: a process that holds the engine and no secret, clones noodles on the gateway's orders, and reaps them.
+
+use crate::guest::Runtime;
+use crate::noodle::{self, Inheritance};
+use anyhow::{Context, Result};
+use isolation::sandbox::{self, Sandbox};
+use isolation::{heap, process, rollback, socket};
+use protocol::process::{Notice, Order};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, Signal, kill_process};
+use std::collections::BTreeMap;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+const HEAP_BYTES: usize = 8 << 20;
+
+pub fn run() -> Result<i32> {
+    // SAFETY: a worker never starts a thread, and its handlers allocate only when guest code has faulted.
+    unsafe { heap::take_over(HEAP_BYTES, || process::exit(1)) }?;
+    process::prefer_short_slices();
+    let inheritance = Inheritance {
+        runtime: Runtime::new()?,
+        sandbox: Sandbox::for_noodle()?,
+        after_snapshot: Sandbox::after_snapshot()?,
+    };
+    wasmtime::Engine::tls_eager_initialize();
+    rollback::prepare()?;
+    sandbox::accept_loan()?;
+    process::drop_privileges()?;
+    sandbox::forbid_paths()?;
+    let children = process::watch_children()?;
+    let mut worker =
+        Worker { gateway: rustix::stdio::stdin(), inheritance, pids: BTreeMap::new(), noodles: BTreeMap::new() };
+    worker.check_sandbox()?;
+    worker.tell(Notice::Ready)?;
+    loop {
+        let mut watched = [PollFd::new(&worker.gateway, PollFlags::IN), PollFd::new(&children, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+        let [ordered, ended] = watched.map(|descriptor| !descriptor.revents().is_empty());
+        if ended {
+            rustix::io::read(&children, &mut [0; 128])?;
+            worker.reap()?;
+        }
+        if ordered && !worker.obey()? {
+            return worker.end_all();
+        }
+    }
+}
+
+struct Worker {
+    gateway: BorrowedFd<'static>,
+    inheritance: Inheritance,
+    pids: BTreeMap<u64, u32>,
+    noodles: BTreeMap<u32, u64>,
+}
+
+impl Worker {
+    /// Fails unless a clone can enter its filter, so that the server refuses to start without seccomp.
+    fn check_sandbox(&self) -> Result<()> {
+        let enter = || self.inheritance.sandbox.enter().inspect_err(|error| eprintln!("{error}")).map_or(1, |()| 0);
+        // SAFETY: a worker has one thread.
+        let pid = Pid::from_raw(unsafe { process::fork(enter) }? as i32);
+        let ended = rustix::process::waitpid(pid, rustix::process::WaitOptions::empty())?;
+        anyhow::ensure!(ended.is_some_and(|(_, status)| status.exit_status() == Some(0)), "noodles need seccomp");
+        Ok(())
+    }
+
+    /// Carries out one order. Returns false once the gateway has gone.
+    fn obey(&mut self) -> Result<bool> {
+        let mut buffer = [0; size_of::<protocol::Scratch>()];
+        let Ok((message @ [_, ..], descriptors)) = socket::receive(self.gateway, &mut buffer) else { return Ok(false) };
+        match protocol::decode(message.to_vec()).context("the gateway sent an unknown order")?.0 {
+            Order::Clone(noodle) => {
+                let notice = self.clone_noodle(descriptors).map(|pid| {
+                    self.pids.insert(noodle, pid);
+                    self.noodles.insert(pid, noodle);
+                    Notice::Cloned { noodle, pid }
+                });
+                self.tell(notice.unwrap_or(Notice::Ended { noodle, status: None, cpu: Duration::ZERO }))?;
+            }
+            // Until it is reaped, its pid can't be anyone else's.
+            Order::Kill(noodle) => self.pids.get(&noodle).copied().into_iter().for_each(kill),
+        }
+        Ok(true)
+    }
+
+    fn clone_noodle(&self, descriptors: Vec<OwnedFd>) -> Option<u32> {
+        let descriptors = descriptors.try_into().ok()?;
+        // SAFETY: a worker has one thread.
+        unsafe { process::fork(|| noodle::run(&self.inheritance, descriptors)) }.ok()
+    }
+
+    fn reap(&mut self) -> Result<()> {
+        while let Some(child) = process::reap() {
+            if let Some(noodle) = self.noodles.remove(&child.pid) {
+                self.pids.remove(&noodle);
+                self.tell(Notice::Ended { noodle, status: Some(child.status.into_raw()), cpu: child.cpu })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves no process behind, not even one for `init` to reap.
+    fn end_all(self) -> Result<i32> {
+        self.noodles.keys().copied().for_each(kill);
+        while rustix::process::wait(rustix::process::WaitOptions::empty()).is_ok() {}
+        Ok(0)
+    }
+
+    fn tell(&self, notice: Notice) -> Result<()> {
+        match socket::send(self.gateway, protocol::encode(&notice, &mut [0; _]), &[]) {
+            // The gateway has gone, which the next look for orders finds.
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+            result => Ok(result?),
+        }
+    }
+}
+
+fn kill(pid: u32) {
+    if let Some(pid) = Pid::from_raw(pid as i32) {
+        let _ = kill_process(pid, Signal::KILL);
+    }
+}
