@@ -5,6 +5,8 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use protocol::{BucketError, BucketReply, BucketRequest};
 
+pub use protocol::Voice as LogSource;
+
 /// The gateway's way to the store. No method may block: each runs on a thread that serves connections.
 pub trait Backend: Send + Sync + 'static {
     /// Keeps a piece of a function's log.
@@ -26,13 +28,4 @@ pub struct LogEntry<'a> {
     pub invocation: InvocationId,
     pub source: LogSource,
     pub text: Bytes,
-}
-
-/// Who wrote a log entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LogSource {
-    Stdout,
-    Stderr,
-    /// linguine itself: why a call failed, or what it refused.
-    Platform,
 }

@@ -37,6 +37,8 @@ pub struct Settings {
     pub header_timeout: Duration,
     /// How long a spare noodle stays idle before it is reaped.
     pub idle_timeout: Duration,
+    /// How long a paused call waits for a retry, and a finished one's response is remembered.
+    pub resumable_timeout: Duration,
 }
 
 /// PEM files, read again when they change.
@@ -65,6 +67,7 @@ impl Default for Settings {
             url_bytes: 16 << 10,
             header_timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_secs(10),
+            resumable_timeout: Duration::from_secs(300),
         }
     }
 }

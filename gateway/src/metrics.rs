@@ -1,0 +1,142 @@
+//! What the gateway counts for `/metrics`.
+
+use crate::Core;
+use billing::{Frequency, Outcome, Record};
+use foldhash::HashSet;
+use parking_lot::Mutex;
+use prometheus::core::Collector;
+use prometheus::local::LocalHistogram;
+use prometheus::proto::MetricFamily;
+use prometheus::{Counter, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, Result};
+
+/// The functions that get series of their own, in the order of their first calls. The rest share one.
+const MAX_FUNCTIONS: usize = 1_000;
+const OTHERS: &str = "(other)";
+
+pub struct Metrics {
+    registry: Registry,
+    named: Mutex<HashSet<[String; 2]>>,
+    invocations: IntCounterVec,
+    cycles: IntCounterVec,
+    refusals: IntCounterVec,
+    duration: Histogram,
+    queue_wait: Histogram,
+    in_flight: IntGauge,
+    long_calls: IntGauge,
+    memory: IntGauge,
+    memory_budget: IntGauge,
+    pub noodles: IntGauge,
+    pub cold_starts: IntCounter,
+    pub evictions: IntCounter,
+    pub crashes: IntCounter,
+    pub preemptions: IntCounter,
+    pub quarantines: IntCounter,
+    pub kernel_cpu: Counter,
+    pub unbilled_cpu: Counter,
+    pub audit_failures: IntCounter,
+}
+
+impl Metrics {
+    pub fn new(frequency: Frequency) -> Result<Metrics> {
+        let registry = Registry::new_custom(Some("linguine".into()), None)?;
+        let counters =
+            |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(Opts::new(name, help), labels)?);
+        let counter = |name, help| register(&registry, IntCounter::new(name, help)?);
+        let seconds = |name, help| register(&registry, Counter::new(name, help)?);
+        let gauge = |name, help| register(&registry, IntGauge::new(name, help)?);
+        let histogram = |name, help| {
+            let buckets =
+                (-6..=1).flat_map(|power| [1.0, 2.5, 5.0].map(|step| format!("{step}e{power}").parse())).flatten();
+            register(&registry, Histogram::with_opts(HistogramOpts::new(name, help).buckets(buckets.collect()))?)
+        };
+        gauge("cycle_frequency_hertz", "Cycles in a second of CPU time.")?.set(frequency.0 as i64);
+        Ok(Metrics {
+            named: Mutex::default(),
+            invocations: counters("invocations_total", "Calls that ended.", &["tenant", "function", "outcome"])?,
+            cycles: counters("cycles_total", "Cycles billed.", &["tenant", "function"])?,
+            refusals: counters("refusals_total", "Requests answered without running a function.", &["outcome"])?,
+            duration: histogram("invocation_duration_seconds", "From a request's arrival to the end of its call.")?,
+            queue_wait: histogram("queue_wait_seconds", "From a request's arrival to the start of its call.")?,
+            in_flight: gauge("calls_in_flight", "Calls admitted and not yet ended.")?,
+            long_calls: gauge("long_calls", "Calls that are taking turns.")?,
+            memory: gauge("noodle_memory_bytes", "Memory that noodles hold.")?,
+            memory_budget: gauge("memory_budget_bytes", "Memory that noodles may hold.")?,
+            noodles: gauge("noodles", "Noodles that have a function.")?,
+            cold_starts: counter("cold_starts_total", "Noodles that were given a function.")?,
+            evictions: counter("evictions_total", "Idle noodles ended to free memory.")?,
+            crashes: counter("noodle_crashes_total", "Noodles that died, or were killed for breaking the rules.")?,
+            preemptions: counter("preemptions_total", "Times that a long call was queued for a turn.")?,
+            quarantines: counter("quarantines_total", "Times that a version was quarantined.")?,
+            kernel_cpu: seconds("audit_kernel_cpu_seconds_total", "CPU time that the kernel counted for noodles.")?,
+            unbilled_cpu: seconds("audit_difference_seconds_total", "The part of that which noodles didn't report.")?,
+            audit_failures: counter("audit_failures_total", "Noodles killed for reporting too little CPU time.")?,
+            registry,
+        })
+    }
+
+    pub fn refused(&self, outcome: Outcome) {
+        self.refusals.with_label_values(&[outcome.as_str()]).inc();
+    }
+
+    /// One function's counters.
+    pub fn series(&self, tenant: &str, function: &str) -> Series {
+        let (mut named, mut labels) = (self.named.lock(), [tenant.to_owned(), function.to_owned()]);
+        if named.len() < MAX_FUNCTIONS {
+            named.insert(labels.clone());
+        } else if !named.contains(&labels) {
+            labels = [OTHERS; 2].map(String::from);
+        }
+        let ok = self.invocations.with_label_values(&[&labels[0], &labels[1], Outcome::Ok.as_str()]);
+        Series { ok, cycles: self.cycles.with_label_values(&labels), invocations: self.invocations.clone(), labels }
+    }
+
+    pub fn histograms(&self) -> Histograms {
+        Histograms { duration: self.duration.local(), queue_wait: self.queue_wait.local() }
+    }
+
+    pub fn gather(&self, core: &Core) -> Vec<MetricFamily> {
+        self.in_flight.set(core.directory.tenants().iter().map(|tenant| i64::from(tenant.in_flight())).sum());
+        self.long_calls.set(core.turns.long_calls() as i64);
+        self.memory.set(core.budget.used() as i64);
+        self.memory_budget.set(core.budget.limit() as i64);
+        self.registry.gather()
+    }
+}
+
+fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: M) -> Result<M> {
+    registry.register(Box::new(metric.clone())).map(|()| metric)
+}
+
+pub struct Series {
+    labels: [String; 2],
+    invocations: IntCounterVec,
+    ok: IntCounter,
+    pub cycles: IntCounter,
+}
+
+impl Series {
+    pub fn count(&self, outcome: Outcome) {
+        match outcome {
+            Outcome::Ok => self.ok.inc(),
+            _ => self.invocations.with_label_values(&[&self.labels[0], &self.labels[1], outcome.as_str()]).inc(),
+        }
+    }
+}
+
+/// One shard's observations since the last scrape.
+pub struct Histograms {
+    duration: LocalHistogram,
+    queue_wait: LocalHistogram,
+}
+
+impl Histograms {
+    pub fn observe(&mut self, record: &Record<'_>) {
+        self.duration.observe(record.wall_ns as f64 * 1e-9);
+        self.queue_wait.observe(record.queued_ns as f64 * 1e-9);
+    }
+
+    pub fn publish(&mut self) {
+        self.duration.flush();
+        self.queue_wait.flush();
+    }
+}

@@ -1,0 +1,368 @@
+//! Reading what a noodle says. Nothing here is believed: nonsense costs the noodle its life, and nothing else.
+
+use super::call::{Opened, Sending};
+use super::lane::State;
+use super::noodle::{Noodle, Violation};
+use super::outflow::Broken;
+use super::{Call, Inlet, Lane, Lineage, Outflow};
+use crate::egress;
+use billing::{Cycles, Outcome};
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use isolation::clock;
+use protocol::{Ending, Exchange, Failure, Part, Report, Up, WINDOW, head};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+
+/// How many frames one noodle gets before the thread's other tasks have their turn.
+const FRAMES_AT_ONCE: usize = 1024;
+/// More unsent events than credit could ever allow.
+const MOST_UNSENT: usize = 1 << 20;
+
+/// What a frame means for the lane.
+enum News {
+    Nothing,
+    Ready,
+    Refused(String),
+    Stalled,
+}
+
+impl Lane {
+    /// A noodle's task: runs whenever it rings, ends, or is to be rung.
+    pub(super) fn attend(self: &Arc<Self>, id: u64, context: &mut Context<'_>) -> Poll<()> {
+        let state = &mut *self.state.lock();
+        let Some(noodle) = state.noodles.get_mut(&id) else { return Poll::Ready(()) };
+        noodle.watch(context);
+        // If it has ended, its last frames are in the ring by now.
+        let end = noodle.process.life.end.get().copied();
+        let now = clock::now();
+        match self.read_frames(state, id, now) {
+            Err(violation) => self.execute(state, id, violation),
+            Ok(true) => context.waker().wake_by_ref(),
+            Ok(false) => end.into_iter().for_each(|end| self.bury(state, id, end)),
+        }
+        self.refile(state, id);
+        self.place(state, now);
+        if let Some(noodle) = state.noodles.get_mut(&id) {
+            noodle.flush_outbox();
+            if std::mem::take(&mut noodle.needs_ring) {
+                noodle.channel.signals.noodle_bell().ring();
+            }
+        }
+        if state.is_retired {
+            self.reap(state, now);
+        }
+        // The responses' own tasks run after this one, so each record is in the file before its last byte is sent.
+        self.shard.flush();
+        Poll::Pending
+    }
+
+    /// Returns whether frames are left.
+    fn read_frames(self: &Arc<Self>, state: &mut State, id: u64, now: u64) -> Result<bool, Violation> {
+        let (mut is_listening, mut frames) = (false, 0);
+        while let Some(noodle) = state.noodles.get_mut(&id) {
+            let frame = if frames < FRAMES_AT_ONCE { noodle.channel.up.pop()? } else { None };
+            let Some(frame) = frame else {
+                if frames < FRAMES_AT_ONCE && !std::mem::replace(&mut is_listening, true) {
+                    noodle.channel.signals.gateway_bell().listen();
+                    continue;
+                }
+                if frames > 0 {
+                    self.after_frames(noodle, now);
+                }
+                return Ok(frames == FRAMES_AT_ONCE);
+            };
+            (is_listening, frames) = (false, frames + 1);
+            let (message, tail) = protocol::decode(frame).ok_or(Violation("it sent a frame that can't be decoded"))?;
+            let news = match message {
+                Up::Done(ending, report) => self.on_done(state, id, ending, report)?,
+                _ => self.on_frame(noodle, message, tail)?,
+            };
+            match news {
+                News::Nothing => {}
+                News::Ready => self.on_ready(state, id, now),
+                News::Refused(cause) => self.on_refused(state, id, &cause),
+                News::Stalled => self.on_stalled(state, id, now)?,
+            }
+        }
+        Ok(false)
+    }
+
+    fn after_frames(&self, noodle: &mut Noodle, now: u64) {
+        noodle.last_used = now;
+        noodle.charge.set(self.footprint(noodle));
+        let report = self.report_so_far(noodle);
+        if let Some(call) = noodle.calls.front_mut() {
+            if call.needs_early_record() {
+                call.record(call.outcome_so_far(), &report, false);
+            }
+            if noodle.is_stalled {
+                // It may be waiting for room in the ring.
+                noodle.ring_soon();
+            }
+        }
+        self.shard.note_work();
+    }
+
+    /// What the noodle says that it holds, within reason: its limit, and the copies that rollback keeps.
+    pub(super) fn footprint(&self, noodle: &Noodle) -> u64 {
+        noodle.channel.signals.footprint().load(Relaxed).min(self.version.spec.limits.memory.saturating_mul(3))
+    }
+
+    /// What is known of the running call without its own report.
+    pub(super) fn report_so_far(&self, noodle: &Noodle) -> Report {
+        let started = noodle.calls.front().map_or(0, |call| call.arrival());
+        Report { guest_cycles: noodle.channel.signals.progress().load(Relaxed), started, ..Report::default() }
+    }
+
+    fn on_frame(self: &Arc<Self>, noodle: &mut Noodle, message: Up, tail: Bytes) -> Result<News, Violation> {
+        let (turns, id) = (&self.version.core.turns, noodle.process.id);
+        if !noodle.is_ready {
+            return match message {
+                Up::Ready => Ok(News::Ready),
+                Up::Refused => Ok(News::Refused(String::from_utf8_lossy(&tail).into_owned())),
+                Up::Log(_) | Up::Blocked => Ok(News::Nothing),
+                _ => Err(Violation("it spoke of a call before it had started")),
+            };
+        }
+        if noodle.unsent_events() > MOST_UNSENT {
+            return Err(Violation("it asks for events that it never reads"));
+        }
+        let call = noodle.calls.front_mut().ok_or(Violation("it spoke of a call that it doesn't have"))?;
+        match message {
+            Up::Part(exchange, part) => noodle.on_part(exchange, part, tail)?,
+            Up::Log(voice) => call.log(voice, tail),
+            Up::WantBody => self.forward_body(noodle)?,
+            Up::Request(exchange, timeouts) => {
+                let request = head::request(tail).ok_or(Violation("it sent a request that can't be decoded"))?;
+                call.requests += 1;
+                let limit = self.version.spec.limits.outbound_requests;
+                match call.requests.saturating_sub(limit) {
+                    0 => self.open(noodle, exchange, |inlet, body| {
+                        egress::request(inlet, request.map(|()| body), timeouts)
+                    })?,
+                    1 => {
+                        call.explain(format!(
+                            "the call has made its {limit} outbound requests, so the rest are refused"
+                        ));
+                        noodle.send(exchange, Part::Stop, Bytes::new());
+                        noodle.send(exchange, Part::Fail(Failure::TooManyRequests), Bytes::new());
+                    }
+                    _ => return Err(Violation("it ignored its limit of outbound requests")),
+                }
+            }
+            Up::Bucket(exchange, number) => {
+                self.open(noodle, exchange, |inlet, body| egress::bucket(inlet, number, body))?
+            }
+            Up::WantTurn => {
+                noodle.is_long = true;
+                self.version.core.metrics.preemptions.inc();
+                turns.want(&self.version.tenant, id, &noodle.channel.signals);
+                return Ok(News::Stalled);
+            }
+            Up::Blocked => {
+                self.end_turn(noodle);
+                return Ok(News::Stalled);
+            }
+            Up::Exhausted(report) if call.is_resumable => {
+                call.deadline = u64::MAX;
+                call.record(Outcome::Paused, &self.within_reason(report), false);
+                call.pause();
+                self.end_turn(noodle);
+                return Ok(News::Stalled);
+            }
+            Up::Ready | Up::Refused | Up::Exhausted(_) | Up::Done(..) => return Err(Violation("it spoke out of turn")),
+        }
+        Ok(News::Nothing)
+    }
+
+    fn on_done(&self, state: &mut State, id: u64, ending: Ending, report: Report) -> Result<News, Violation> {
+        let noodle = state.noodles.get_mut(&id).expect("the frame came from it");
+        self.end_turn(noodle);
+        let mut call = noodle.take_call().ok_or(Violation("it ended a call that it doesn't have"))?;
+        let (limits, report) = (&self.version.spec.limits, self.within_reason(report));
+        let (outcome, reason) = match ending {
+            Ending::Returned => {
+                (call.verdict.filter(|_| call.outcome_so_far() != Outcome::Ok).unwrap_or_else(|| call.returned()), None)
+            }
+            Ending::Trap => (call.verdict.unwrap_or(Outcome::Trap), None),
+            Ending::Cancelled => (call.verdict.unwrap_or(Outcome::Crashed), None),
+            Ending::MemoryLimit => (Outcome::MemoryLimit, Some(format!("its memory limit of {} bytes", limits.memory))),
+            Ending::CpuLimit => (Outcome::CpuLimit, Some(format!("its CPU limit of {:?}", limits.cpu))),
+            Ending::WallLimit => (Outcome::WallLimit, Some(format!("its wall limit of {:?}", limits.wall))),
+        };
+        reason.into_iter().for_each(|reason| call.explain(format!("the call was stopped at {reason}")));
+        let nanos = self.version.core.ledger.frequency().nanos(Cycles(report.guest_cycles + report.host_cycles));
+        if ending == Ending::Returned {
+            state.habits.note_cpu(nanos);
+        }
+        if !call.has_stalled {
+            state.habits.note_stall(false);
+        }
+        noodle.audit.count_call(nanos, report.memory_bytes.max(noodle.charge.bytes()));
+        noodle.last_record = Some(call.finish(outcome, &report));
+        if noodle.calls.front().is_some_and(|next| next.response.pipe.is_abandoned()) {
+            noodle.cancel(Outcome::ClientGone);
+        }
+        Ok(News::Nothing)
+    }
+
+    /// Keeps a false report from overflowing a sum. Reporting too much only costs the tenant that did it.
+    fn within_reason(&self, report: Report) -> Report {
+        const MOST_CYCLES: u64 = 1 << 50;
+        Report {
+            guest_cycles: report.guest_cycles.min(MOST_CYCLES),
+            host_cycles: report.host_cycles.min(MOST_CYCLES),
+            memory_bytes: report.memory_bytes.min(self.version.spec.limits.memory),
+            ..report
+        }
+    }
+
+    /// The calls behind a stalled one go elsewhere, and the lane keeps a noodle warm for the next.
+    fn on_stalled(self: &Arc<Self>, state: &mut State, id: u64, now: u64) -> Result<(), Violation> {
+        let noodle = state.noodles.get_mut(&id).expect("the frame came from it");
+        if std::mem::replace(&mut noodle.is_stalled, true) {
+            return Ok(());
+        }
+        noodle.calls.iter_mut().take(1).for_each(|call| call.has_stalled = true);
+        noodle.recall()?.into_iter().rev().for_each(|call| state.backlog.push_front(call));
+        state.habits.note_stall(true);
+        self.refile(state, id);
+        if state.idle.is_empty() && state.busy.is_empty() && state.starting == 0 && !state.is_retired {
+            self.grow(state, now);
+        }
+        Ok(())
+    }
+
+    pub(super) fn end_turn(&self, noodle: &mut Noodle) {
+        if std::mem::take(&mut noodle.is_long) {
+            self.version.core.turns.leave(&self.version.tenant, noodle.process.id);
+        }
+    }
+
+    fn forward_body(self: &Arc<Self>, noodle: &mut Noodle) -> Result<(), Violation> {
+        let call = noodle.calls.front_mut().expect("the frame is about it");
+        let body = call.rest.take().ok_or(Violation("it asked for a body that it has"))?;
+        let streamed: Arc<AtomicU64> = call.streamed_in.get_or_insert_default().clone();
+        let room = call.body_limit().saturating_sub((call.frame.len() - call.head_len) as u64);
+        self.start_task(noodle, Exchange::CALL, None, |inlet| async move {
+            let body = body.map_frame(|frame| {
+                let len = frame.data_ref().map_or(0, Bytes::len) as u64;
+                if streamed.fetch_add(len, Relaxed) + len <= room {
+                    return frame;
+                }
+                inlet.lane.cancel(inlet.source, Outcome::TooLarge, "the request's body is over the limit");
+                inlet.credit.close();
+                frame
+            });
+            inlet.forward(body).await;
+        });
+        Ok(())
+    }
+
+    /// Opens an exchange of the noodle's, and starts the task that serves it.
+    fn open<F>(
+        self: &Arc<Self>,
+        noodle: &mut Noodle,
+        exchange: Exchange,
+        task: impl FnOnce(Inlet, Outflow) -> F,
+    ) -> Result<(), Violation>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let call = noodle.calls.front_mut().expect("the frame is about it");
+        call.others.retain(|opened| !opened.task.is_finished());
+        // Besides its outbound requests it has its own body, and the one operation on a bucket that it waits for.
+        let is_too_many = call.others.len() > self.version.spec.limits.outbound_requests as usize + 2;
+        if is_too_many || exchange == Exchange::CALL || call.others.iter().any(|opened| opened.exchange == exchange) {
+            return Err(Violation("it opened an exchange twice, or too many"));
+        }
+        let sending = Sending::new();
+        sending.pipe.set_source(noodle.calls.front().map(|call| noodle.source(call)));
+        let body = Outflow::new(sending.pipe.clone(), self.clone(), exchange);
+        self.start_task(noodle, exchange, Some(sending), |inlet| task(inlet, body));
+        Ok(())
+    }
+
+    fn start_task<F>(
+        self: &Arc<Self>,
+        noodle: &mut Noodle,
+        exchange: Exchange,
+        outgoing: Option<Sending>,
+        task: impl FnOnce(Inlet) -> F,
+    ) where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let source = noodle.source(&noodle.calls[0]);
+        let (call, incoming) = (&mut noodle.calls[0], Arc::new(Semaphore::new(WINDOW)));
+        let lineage = Lineage { parent: call.id, depth: call.lineage.map_or(0, |lineage| lineage.depth) + 1 };
+        let task =
+            self.shard.spawn(task(Inlet { lane: self.clone(), source, exchange, credit: incoming.clone(), lineage }));
+        call.others.push(Opened { exchange, outgoing, incoming, task: AbortOnDropHandle::new(task) });
+    }
+}
+
+impl Noodle {
+    fn on_part(&mut self, exchange: Exchange, part: Part, tail: Bytes) -> Result<(), Violation> {
+        let call = &mut self.calls[0];
+        let headers = |tail| head::headers(tail).ok_or(Violation("it sent headers that can't be decoded"));
+        if part == Part::Data
+            && let Some(sending) = call.sending(exchange)
+        {
+            sending.credit =
+                sending.credit.checked_sub(tail.len()).ok_or(Violation("it sent more than it had credit for"))?;
+        }
+        let opened = call.others.iter().find(|opened| opened.exchange == exchange);
+        // An exchange whose task has ended may be gone, and what is still said of it doesn't matter.
+        let pipe = opened.and_then(|opened| opened.outgoing.as_ref()).map(|sending| &sending.pipe);
+        match (part, exchange, pipe) {
+            (Part::Credit(bytes), ..) => {
+                let credit = opened.map(|opened| &opened.incoming);
+                credit.inspect(|credit| {
+                    credit.add_permits((bytes as usize).min(WINDOW - credit.available_permits().min(WINDOW)))
+                });
+            }
+            (Part::Stop, ..) => _ = opened.inspect(|opened| opened.incoming.close()),
+            (Part::Response(status), Exchange::CALL, _) => {
+                let status =
+                    StatusCode::from_u16(status).map_err(|_| Violation("it sent a status that doesn't exist"))?;
+                if !call.respond(status, headers(tail)?) {
+                    return Err(Violation("it answered twice"));
+                }
+            }
+            (Part::Data, Exchange::CALL, _) => match call.write(tail) {
+                0 => {}
+                dropped => self.acknowledge(exchange, dropped),
+            },
+            (Part::End, Exchange::CALL, _) => call.end_response(headers(tail)?),
+            (Part::Fail(_), Exchange::CALL, _) => call.break_off(
+                "the handler dropped its response's body unfinished, or wrote a length other than its content-length",
+            ),
+            (Part::Data, _, Some(pipe)) => pipe.push(tail),
+            (Part::End, _, Some(pipe)) => pipe.end(Ok(headers(tail)?)),
+            (Part::Fail(_), _, Some(pipe)) => pipe.end(Err(Broken(Outcome::NoResponse))),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn acknowledge(&mut self, exchange: Exchange, bytes: usize) {
+        if let Some(sending) = self.calls.front_mut().and_then(|call| call.sending(exchange)) {
+            sending.credit += bytes;
+            self.send(exchange, Part::Credit(bytes as u32), Bytes::new());
+        }
+    }
+}
+
+impl Call {
+    fn sending(&mut self, exchange: Exchange) -> Option<&mut Sending> {
+        match exchange {
+            Exchange::CALL => Some(&mut self.response),
+            _ => self.others.iter_mut().find(|opened| opened.exchange == exchange)?.outgoing.as_mut(),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! One of the gateway's threads, with all that it needs to serve a call by itself.
+//!
+//! A connection stays on one shard, and so do its calls, the noodles that run them and their ledger records. Shards
+//! share nothing that a short call has to lock.
+
+use crate::Core;
+use crate::metrics::{Histograms, Metrics};
+use crate::pool::Lane;
+use billing::{Ids, InvocationId, Ledger, Record, Writer};
+use isolation::{Poller, clock};
+use parking_lot::Mutex;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+
+/// How often waiting calls, idle noodles and the kernel's clocks are looked at.
+const SWEEP: Duration = Duration::from_millis(100);
+
+#[repr(align(128))]
+pub struct Shard {
+    pub index: usize,
+    pub runtime: Handle,
+    books: Mutex<Books>,
+    /// The lanes that have noodles or calls.
+    lanes: Mutex<Vec<Arc<Lane>>>,
+    has_worked: AtomicBool,
+    worked: Notify,
+}
+
+struct Books {
+    ids: Ids,
+    /// Gone once the gateway has shut down.
+    writer: Option<Writer>,
+    histograms: Histograms,
+}
+
+impl Shard {
+    pub fn start(index: usize, ledger: &Ledger, metrics: &Metrics) -> io::Result<Shard> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let handle = runtime.handle().clone();
+        std::thread::Builder::new().name(format!("shard-{index}")).spawn(move || {
+            isolation::process::prefer_short_slices();
+            runtime.block_on(std::future::pending::<()>());
+        })?;
+        let books =
+            Mutex::new(Books { ids: Ids::new(), writer: Some(ledger.writer()), histograms: metrics.histograms() });
+        let (lanes, has_worked, worked) = Default::default();
+        Ok(Shard { index, runtime: handle, books, lanes, has_worked, worked })
+    }
+
+    /// Starts the shard's own tasks.
+    pub fn attend(&'static self, core: &'static Core) {
+        self.spawn(self.linger(core));
+        self.spawn(async move {
+            loop {
+                tokio::time::sleep(SWEEP).await;
+                let now = clock::now();
+                self.lanes().iter().for_each(|lane| lane.sweep(now));
+                self.flush();
+                if self.index == 0 {
+                    core.budget.enforce(core);
+                }
+            }
+        });
+    }
+
+    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.runtime.spawn(task)
+    }
+
+    /// Notes that a call has moved, so that more is likely to happen soon.
+    #[inline]
+    pub fn note_work(&self) {
+        if !self.has_worked.load(Relaxed) {
+            self.has_worked.store(true, Relaxed);
+            self.worked.notify_one();
+        }
+    }
+
+    /// Keeps the thread polling for a moment after any work, since waking it would cost more than a call does.
+    async fn linger(&self, core: &Core) {
+        let mut poller = Poller::default();
+        loop {
+            self.worked.notified().await;
+            loop {
+                if self.has_worked.swap(false, Relaxed) {
+                    poller.succeed();
+                    poller.start();
+                }
+                // Beside a long call, a yield would cost its whole quantum.
+                if core.turns.has_long_calls() || !poller.pause() {
+                    break;
+                }
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    pub fn next_id(&self, unix_ns: u64) -> InvocationId {
+        self.books.lock().ids.next(unix_ns)
+    }
+
+    /// Adds a call's record, or amends its `earlier` one. [`Shard::flush`] must follow before the thread sends anything.
+    pub fn record(&self, earlier: Option<&Record<'_>>, record: &Record<'_>, is_final: bool) {
+        let books = &mut *self.books.lock();
+        if is_final {
+            books.histograms.observe(record);
+        }
+        match (&mut books.writer, earlier) {
+            (Some(writer), Some(earlier)) => writer.amend(earlier, record),
+            (Some(writer), None) => writer.push(record),
+            (None, _) => {}
+        }
+    }
+
+    /// Puts the records in the ledger's file. If that fails, the ledger keeps them, retries, and has calls refused.
+    pub fn flush(&self) {
+        if let Some(writer) = &mut self.books.lock().writer {
+            let _ = writer.flush();
+        }
+    }
+
+    pub fn close_books(&self) {
+        self.books.lock().writer = None;
+    }
+
+    pub fn publish_metrics(&self) {
+        self.books.lock().histograms.publish();
+    }
+
+    pub fn lanes(&self) -> Vec<Arc<Lane>> {
+        self.lanes.lock().clone()
+    }
+
+    pub fn list(&self, lane: Arc<Lane>) {
+        self.lanes.lock().push(lane);
+    }
+
+    pub fn unlist(&self, lane: &Lane) {
+        self.lanes.lock().retain(|listed| !std::ptr::eq(&**listed, lane));
+    }
+}

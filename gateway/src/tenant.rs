@@ -1,0 +1,89 @@
+//! A tenant's quotas, and what it is using now.
+
+use crate::TenantSpec;
+use arc_swap::ArcSwap;
+use billing::Outcome;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+const SECOND: u64 = 1_000_000_000;
+
+pub struct Tenant {
+    pub name: String,
+    pub spec: ArcSwap<TenantSpec>,
+    in_flight: AtomicU32,
+    /// When its calls so far would have ended, had they come evenly at its rate.
+    paid_until: AtomicU64,
+    /// The bytes that its noodles hold.
+    pub memory: AtomicU64,
+    /// Its resumable calls that haven't finished, and the bytes of the responses that are remembered for it.
+    pub unfinished_runs: AtomicU64,
+    pub remembered_bytes: AtomicU64,
+}
+
+impl Tenant {
+    /// A tenant without quotas, until its spec comes.
+    pub fn new(name: &str) -> Arc<Tenant> {
+        let spec = TenantSpec {
+            name: name.into(),
+            suspended: false,
+            capped: false,
+            concurrency: u32::MAX,
+            rate: None,
+            memory: None,
+            weight: 1,
+            request_body_bytes: u64::MAX,
+        };
+        let (in_flight, paid_until, memory, unfinished_runs, remembered_bytes) = Default::default();
+        let spec = ArcSwap::from_pointee(spec);
+        Arc::new(Tenant { name: name.into(), spec, in_flight, paid_until, memory, unfinished_runs, remembered_bytes })
+    }
+
+    /// Counts a call in, or says why not. Returns the most bytes in its body.
+    pub fn admit(&self, now: u64) -> Result<u64, Outcome> {
+        let spec = self.spec.load();
+        if spec.suspended {
+            return Err(Outcome::Suspended);
+        }
+        if spec.capped {
+            return Err(Outcome::OverQuota);
+        }
+        if self.in_flight.fetch_add(1, Relaxed) >= spec.concurrency
+            || spec.rate.is_some_and(|rate| !self.pay(rate, now))
+        {
+            self.release();
+            return Err(Outcome::OverQuota);
+        }
+        Ok(spec.request_body_bytes)
+    }
+
+    /// Counts an admitted call out.
+    pub fn release(&self) {
+        self.in_flight.fetch_sub(1, Relaxed);
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight.load(Relaxed)
+    }
+
+    /// The generic cell rate algorithm, with a burst of one second's calls.
+    fn pay(&self, rate: u32, now: u64) -> bool {
+        let Some(price) = SECOND.checked_div(rate.into()) else { return false };
+        let pay = |paid: u64| Some(paid.max(now) + price).filter(|paid| *paid <= now + SECOND);
+        self.paid_until.fetch_update(Relaxed, Relaxed, pay).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_allows_a_seconds_burst_and_then_refills_evenly() {
+        let tenant = Tenant::new("acme");
+        tenant.spec.rcu(|spec| TenantSpec { rate: Some(10), ..TenantSpec::clone(spec) });
+        let admitted = |now| (0..100).filter(|_| tenant.admit(now).is_ok()).count();
+        assert_eq!([admitted(5 * SECOND), admitted(5 * SECOND + SECOND / 2), admitted(60 * SECOND)], [10, 5, 10]);
+        assert_eq!(tenant.in_flight(), 25);
+    }
+}

@@ -1,0 +1,168 @@
+//! The scheduler of long calls: at most one runs for each core, and tenants share the cores by weight.
+//!
+//! Each tenant with long calls has a virtual time, which advances by the time that its calls hold a turn, over its
+//! weight. A free turn goes to the tenant that is furthest behind, so sending more calls gains a tenant nothing. Short
+//! calls never come here: they read two atomics, and the kernel runs them between the long calls' quanta.
+
+use crate::tenant::Tenant;
+use isolation::clock;
+use parking_lot::Mutex;
+use protocol::channel::{Signals, Turn};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+/// For how many nanoseconds a short call keeps long ones yielding, and a long call keeps short ones watched closely.
+const MEMORY: u64 = 1_000_000_000;
+/// What a turn in progress counts for when the next is given out, in nanoseconds.
+const ADVANCE: u64 = 1_000_000;
+
+pub struct Turns {
+    cores: usize,
+    long_calls: AtomicUsize,
+    last_long: AtomicU64,
+    brisk_until: AtomicU64,
+    shares: Mutex<Shares>,
+}
+
+#[derive(Default)]
+struct Shares {
+    tenants: Vec<Share>,
+    settled: u64,
+}
+
+struct Share {
+    tenant: Arc<Tenant>,
+    weight: u64,
+    virtual_time: u64,
+    running: Vec<Caller>,
+    waiting: VecDeque<Caller>,
+    /// Whether a new call has gone ahead of the others since the last turn that one of those had.
+    was_overtaken: bool,
+}
+
+struct Caller {
+    noodle: u64,
+    signals: Signals,
+    is_new: bool,
+}
+
+impl Turns {
+    pub fn new(cores: usize) -> Turns {
+        let (long_calls, last_long, brisk_until, shares) = Default::default();
+        Turns { cores, long_calls, last_long, brisk_until, shares }
+    }
+
+    pub fn long_calls(&self) -> usize {
+        self.long_calls.load(Relaxed)
+    }
+
+    pub fn has_long_calls(&self) -> bool {
+        self.long_calls() > 0
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.long_calls() >= self.cores
+    }
+
+    /// Whether no call has been long lately.
+    pub fn is_calm(&self, now: u64) -> bool {
+        !self.has_long_calls() && now > self.last_long.load(Relaxed) + MEMORY
+    }
+
+    /// Tells the long calls that short ones are about.
+    #[inline]
+    pub fn hurry(&self, now: u64) {
+        if self.has_long_calls() && now + MEMORY / 2 > self.brisk_until.load(Relaxed) {
+            self.brisk_until.store(now + MEMORY, Relaxed);
+            self.change(|_| {});
+        }
+    }
+
+    /// Queues a noodle's call for a turn, ending any that it has.
+    pub fn want(&self, tenant: &Arc<Tenant>, noodle: u64, signals: &Signals) {
+        self.change(|tenants| {
+            let floor = tenants.iter().map(|share| share.virtual_time).min().unwrap_or(0);
+            let place = tenants.iter().position(|share| Arc::ptr_eq(&share.tenant, tenant)).unwrap_or_else(|| {
+                let (running, waiting, was_overtaken) = Default::default();
+                tenants.push(Share {
+                    tenant: tenant.clone(),
+                    weight: 1,
+                    virtual_time: floor,
+                    running,
+                    waiting,
+                    was_overtaken,
+                });
+                tenants.len() - 1
+            });
+            let share = &mut tenants[place];
+            share.weight = tenant.spec.load().weight.max(1).into();
+            let is_new = !share.remove(noodle);
+            share.waiting.push_back(Caller { noodle, signals: signals.clone(), is_new });
+        });
+    }
+
+    /// Takes a noodle's call out of the scheduler.
+    pub fn leave(&self, tenant: &Arc<Tenant>, noodle: u64) {
+        self.change(|tenants| {
+            tenants
+                .iter_mut()
+                .filter(|share| Arc::ptr_eq(&share.tenant, tenant))
+                .for_each(|share| _ = share.remove(noodle));
+            tenants.retain(|share| share.calls() > 0);
+        });
+    }
+
+    /// Charges the running turns, makes a change, gives out the free turns, and tells each call where it stands.
+    fn change(&self, change: impl FnOnce(&mut Vec<Share>)) {
+        let Shares { tenants, settled } = &mut *self.shares.lock();
+        let now = clock::now();
+        let elapsed = now - std::mem::replace(settled, now);
+        tenants.iter_mut().for_each(|share| share.virtual_time += elapsed * share.running.len() as u64 / share.weight);
+        change(tenants);
+
+        let running: usize = tenants.iter().map(|share| share.running.len()).sum();
+        for _ in running..self.cores {
+            let waiting = tenants.iter_mut().filter(|share| !share.waiting.is_empty());
+            let behind =
+                waiting.min_by_key(|share| share.virtual_time + ADVANCE * share.running.len() as u64 / share.weight);
+            let Some(share) = behind else { break };
+            share.grant();
+        }
+        let calls = tenants.iter().map(Share::calls).sum();
+        self.long_calls.store(calls, Relaxed);
+        self.last_long.store(now, Relaxed);
+        for share in tenants {
+            // Only the call that has just joined can think that it may run.
+            share.waiting.back().inspect(|caller| caller.signals.set_turn(Turn::Hold));
+            for Caller { signals, .. } in &share.running {
+                signals.brisk_until().store(self.brisk_until.load(Relaxed), Relaxed);
+                signals.set_turn(if calls > self.cores { Turn::Share } else { Turn::Run });
+                signals.noodle_bell().ring();
+            }
+        }
+    }
+}
+
+impl Share {
+    fn calls(&self) -> usize {
+        self.running.len() + self.waiting.len()
+    }
+
+    /// Returns whether the noodle was here.
+    fn remove(&mut self, noodle: u64) -> bool {
+        let before = self.calls();
+        self.running.retain(|caller| caller.noodle != noodle);
+        if self.calls() == before {
+            self.waiting.retain(|caller| caller.noodle != noodle);
+        }
+        self.calls() != before
+    }
+
+    /// A call that has had no turn yet may need only one, so every other turn goes to such a call first.
+    fn grant(&mut self) {
+        let new = self.waiting.iter().position(|caller| caller.is_new).filter(|_| !self.was_overtaken);
+        self.was_overtaken = new.is_some_and(|place| place > 0);
+        self.running.extend(self.waiting.remove(new.unwrap_or(0)));
+    }
+}
