@@ -6,7 +6,9 @@
 
 #![forbid(unsafe_code)]
 
+pub mod api;
 pub mod build;
+pub mod client;
 pub mod manifest;
 mod name;
 pub mod scaffold;
