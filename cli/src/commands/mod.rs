@@ -1,0 +1,75 @@
+//! The commands. Each is a module with its arguments and a `run`, listed twice here.
+
+mod backup;
+mod deploy;
+mod functions;
+mod kv;
+mod login;
+pub mod logs;
+mod route;
+mod secret;
+mod serve;
+mod tenant;
+mod token;
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::context::Context;
+use crate::output;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run the server
+    Serve(Box<serve::Serve>),
+    /// Make a new version of a function live
+    Deploy(deploy::Deploy),
+    #[command(flatten)]
+    Functions(functions::Command),
+    /// Show a function's output, and why its calls failed
+    Logs(logs::Logs),
+    /// Manage a function's secrets
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// Read, write and share buckets
+    #[command(subcommand)]
+    Kv(kv::Command),
+    /// Send custom hosts to functions
+    #[command(subcommand)]
+    Route(route::Command),
+    /// Manage tenants and their limits
+    #[command(subcommand)]
+    Tenant(Box<tenant::Command>),
+    /// Manage tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    #[command(flatten)]
+    Login(login::Command),
+    #[command(flatten)]
+    Backup(backup::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Serve(command) => command.run(context),
+            Self::Deploy(command) => command.run(context),
+            Self::Functions(command) => command.run(context),
+            Self::Logs(command) => command.run(context),
+            Self::Secret(command) => command.run(context),
+            Self::Kv(command) => command.run(context),
+            Self::Route(command) => command.run(context),
+            Self::Tenant(command) => command.run(context),
+            Self::Token(command) => command.run(context),
+            Self::Login(command) => command.run(context),
+            Self::Backup(command) => command.run(context),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::Cli::command(), "linguine", &mut script);
+                output::bytes(&script)
+            }
+        }
+    }
+}
