@@ -27,7 +27,7 @@ mod workers;
 pub use backend::{Backend, LogEntry, LogSource};
 pub use compiler::{CompileLimits, DeployError, compile};
 pub use pool::Quarantine;
-pub use protocol::Limits;
+pub use protocol::{BucketError, BucketReply, BucketRequest, Limits};
 pub use settings::{Settings, TlsFiles};
 pub use spec::{BucketGrant, DEFAULT_TENANT, FunctionSpec, RouteSpec, TenantSpec, VersionSpec};
 

@@ -33,6 +33,8 @@ impl Sandbox {
     }
 
     fn new(rules: rules::Rules, listed: SeccompAction, others: SeccompAction) -> io::Result<Sandbox> {
+        // rustix asks the kernel for the page size and the fast clocks on first use, which no filter allows.
+        let _ = (rustix::param::page_size(), crate::clock::now());
         let filter = SeccompFilter::new(rules.into_iter().collect(), others, listed, TargetArch::x86_64);
         filter.and_then(BpfProgram::try_from).map(Sandbox).map_err(io::Error::other)
     }
