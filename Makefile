@@ -19,6 +19,7 @@ test:
 	ci/install-tools test
 	ci/lint
 	ci/test
+	ci/model-check
 
 ## Measures linguine beside its peers. ARGS picks targets, as in ARGS="T1 T2 --quick". CORPUS=DIR checks and times a corpus.
 bench: build
