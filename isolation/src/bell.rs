@@ -1,9 +1,9 @@
 //! A doorbell in shared memory, which costs a system call only when the other side sleeps.
 
+use crate::atomic::{AtomicU32, Ordering::Relaxed, Ordering::SeqCst, fence};
 use crate::clock;
 use rustix::thread::futex;
 use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed, Ordering::SeqCst, fence};
 
 const AWAKE: u32 = 0;
 const LISTENING: u32 = 1;

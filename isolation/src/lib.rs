@@ -8,9 +8,11 @@ compile_error!("noodles need Linux on x86-64");
 
 mod bell;
 pub mod clock;
+pub mod domain;
 pub mod heap;
 mod mapping;
 pub mod maps;
+pub mod noodle;
 mod poller;
 pub mod process;
 pub mod ring;
@@ -20,6 +22,10 @@ mod shared;
 pub mod socket;
 
 pub use bell::Bell;
+pub use domain::Access;
 pub use mapping::{Mapping, PAGE, discard};
 pub use poller::Poller;
 pub use shared::Shared;
+
+// The model check compiles the bell against other atomics.
+use std::sync::atomic;

@@ -16,6 +16,8 @@ pub struct Area {
     pub shared: bool,
     /// No file stands behind it, so a discarded page reads as zeros.
     pub anonymous: bool,
+    /// The kernel's own, such as the vDSO, which may be impossible to unmap.
+    pub kernel: bool,
 }
 
 /// The list, kept open so that it can be read from inside a sandbox. It stays the opener's after a fork.
@@ -66,5 +68,6 @@ fn parse(line: &[u8]) -> Option<Area> {
         executable: execute == b'x',
         shared: sharing == b's',
         anonymous: fields.nth(2)? == b"0",
+        kernel: fields.find(|field| !field.is_empty()).is_some_and(|name| name.starts_with(b"[v")),
     })
 }

@@ -24,10 +24,10 @@ pub fn invoked_as() -> &'static CStr {
 /// Clones this process, runs `child` in the clone, and returns its pid. The clone dies when this thread does.
 ///
 /// # Safety
-/// The process must have one thread.
+/// The process must have one thread, or `child` must take no lock that another may hold.
 pub unsafe fn fork(child: impl FnOnce() -> i32) -> io::Result<u32> {
     let parent = process::getpid();
-    // SAFETY: with one thread, no lock is held by a thread that the clone lacks.
+    // SAFETY: the clone needs no lock that is held by a thread that it lacks.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
         0 if die_with_parent().is_err() || process::getppid() != Some(parent) => exit(1),

@@ -1,6 +1,6 @@
 //! Memory that two processes share, where neither can pull it from under the other.
 
-use crate::Mapping;
+use crate::{Access, Mapping};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, ftruncate, memfd_create};
 use rustix::mm::{Advice, ProtFlags, madvise};
 use std::io;
@@ -24,8 +24,19 @@ impl Shared {
 
     /// Maps all of the memory behind a descriptor from [`Shared::create`].
     pub fn open(file: impl AsFd) -> io::Result<Shared> {
+        Shared::open_for(file, Access::Write)
+    }
+
+    /// With [`Access::Read`], a write is a fault.
+    pub(crate) fn open_for(file: impl AsFd, access: Access) -> io::Result<Shared> {
+        let write = if access == Access::Write { ProtFlags::WRITE } else { ProtFlags::empty() };
         let bytes = fstat(&file)?.st_size as usize;
-        Mapping::of_file(file.as_fd(), bytes, ProtFlags::READ | ProtFlags::WRITE).map(Shared)
+        Mapping::of_file(file.as_fd(), bytes, ProtFlags::READ | write).map(Shared)
+    }
+
+    /// The memory's addresses in this process.
+    pub fn range(&self) -> Range<usize> {
+        self.0.range()
     }
 
     /// The 64-bit word at a byte offset. Panics if it is outside the memory or misaligned.
@@ -61,6 +72,13 @@ impl Shared {
             into.as_mut_ptr().add(into.len()).copy_from_nonoverlapping(self.at(offset, len), len);
             into.set_len(into.len() + len);
         }
+    }
+
+    /// Copies bytes out, until `into` is full.
+    #[inline]
+    pub fn read_exact(&self, offset: usize, into: &mut [u8]) {
+        // SAFETY: as in `read`.
+        unsafe { into.as_mut_ptr().copy_from_nonoverlapping(self.at(offset, into.len()), into.len()) }
     }
 
     /// Frees whole pages for both sides. They read as zeros afterwards.

@@ -28,15 +28,20 @@ pub fn send(socket: impl AsFd, message: &[u8], descriptors: &[BorrowedFd<'_>]) -
 
 /// Receives one message into `buffer`. It is empty once the other side has closed.
 pub fn receive(socket: impl AsFd, buffer: &mut [u8]) -> io::Result<(&[u8], Vec<OwnedFd>)> {
+    let mut descriptors = Vec::new();
+    Ok((receive_each(socket, buffer, |descriptor| descriptors.push(descriptor))?, descriptors))
+}
+
+/// As [`receive`], without allocating: each descriptor goes to `take`.
+pub fn receive_each(socket: impl AsFd, buffer: &mut [u8], mut take: impl FnMut(OwnedFd)) -> io::Result<&[u8]> {
     let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = net::RecvAncillaryBuffer::new(&mut space);
     let received =
         retry_on_intr(|| net::recvmsg(&socket, &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::CMSG_CLOEXEC))?;
-    let mut descriptors = Vec::new();
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
-            descriptors.extend(rights);
+            rights.for_each(&mut take);
         }
     }
-    Ok((&buffer[..received.bytes], descriptors))
+    Ok(&buffer[..received.bytes])
 }

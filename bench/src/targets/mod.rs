@@ -4,6 +4,8 @@ mod bulk;
 mod capabilities;
 mod density;
 mod http;
+mod noodle_start;
+mod preemption;
 mod soak;
 mod time_isolation;
 
@@ -22,6 +24,8 @@ pub const ALL: &[(&str, Measure)] = &[
     ("T7", time_isolation::past_the_limit),
     ("T8", time_isolation::undisturbed_long_call),
     ("mixed", time_isolation::mixed_lengths),
+    ("T9", preemption::operations),
+    ("T10", noodle_start::beside_fork),
     ("T11", density::after_eviction),
     ("T12", density::warm_memory),
     ("T13", density::crowds),

@@ -54,7 +54,7 @@ pub fn prepare() -> io::Result<()> {
 }
 
 /// The kernel writes to a thread's rseq area whenever it is scheduled, and kills a thread whose area is protected.
-fn leave_restartable_sequences() -> io::Result<()> {
+pub(crate) fn leave_restartable_sequences() -> io::Result<()> {
     const UNREGISTER: i32 = 1;
     const SIGNATURE: u32 = 0x5305_3053;
     // SAFETY: where the C library registers an area, it exports these two constants, and on x86-64 `pthread_self` is

@@ -12,6 +12,7 @@ mod faults;
 mod growth;
 mod tracker;
 
+pub(crate) use faults::leave_restartable_sequences;
 pub use faults::{prepare, unblock_signals};
 
 use crate::maps::Area;

@@ -32,6 +32,11 @@ impl Sandbox {
         Sandbox::new(rules::job(), SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32))
     }
 
+    /// For a [`Task`](crate::noodle::Task): it can compute, use its link and map domains. Other calls just fail.
+    pub fn for_task() -> io::Result<Sandbox> {
+        Sandbox::new(rules::task(), SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32))
+    }
+
     fn new(rules: rules::Rules, listed: SeccompAction, others: SeccompAction) -> io::Result<Sandbox> {
         // rustix asks the kernel for the page size and the fast clocks on first use, which no filter allows.
         let _ = (rustix::param::page_size(), crate::clock::now());
@@ -41,7 +46,21 @@ impl Sandbox {
 
     /// Puts the calling thread, and all that it starts, under the filter for good.
     pub fn enter(&self) -> io::Result<()> {
-        seccompiler::apply_filter(&self.0)
+        self.filter().enter()
+    }
+
+    pub(crate) fn filter(&self) -> Filter<'_> {
+        Filter(&self.0)
+    }
+}
+
+/// A sandbox's program, wherever it is kept.
+#[derive(Clone, Copy)]
+pub(crate) struct Filter<'a>(pub(crate) seccompiler::BpfProgramRef<'a>);
+
+impl Filter<'_> {
+    pub(crate) fn enter(self) -> io::Result<()> {
+        seccompiler::apply_filter(self.0)
             .map_err(|error| io::Error::other(format!("this kernel refuses a seccomp filter: {error}")))
     }
 }

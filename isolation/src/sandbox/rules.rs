@@ -92,6 +92,24 @@ pub(super) fn job() -> Rules {
     [common(), own].concat()
 }
 
+pub(super) fn task() -> Rules {
+    let own = vec![
+        // Its link. It can't make another socket, and this one is connected for good.
+        (SYS_recvmsg, vec![]),
+        (SYS_sendmsg, vec![]),
+        // Private memory, and the domains that it is granted, which the kernel maps only as their descriptors allow.
+        (SYS_mmap, vec![]),
+        // Checking a grant, and passing it on.
+        (SYS_fstat, vec![]),
+        (SYS_fcntl, [F_GET_SEALS, F_GETFD, F_DUPFD_CLOEXEC].map(|command| case(&[(1, !0, command)])).into()),
+        // Giving pages back, and marking a domain. `MADV_REMOVE` would empty a downgraded shared mapping.
+        (SYS_madvise, [MADV_DONTNEED, MADV_DONTFORK].map(|advice| case(&[(2, !0, advice)])).into()),
+    ];
+    // `mprotect` would undo a downgrade.
+    let inherited = common().into_iter().filter(|(call, _)| ![SYS_mprotect, SYS_mmap, SYS_madvise].contains(call));
+    inherited.chain(own).collect()
+}
+
 /// Matches when, for each `(argument, mask, value)`, the argument's masked low half is the value.
 fn case(conditions: &[(u8, c_int, c_int)]) -> SeccompRule {
     let condition = |&(argument, mask, value): &(u8, c_int, c_int)| {
