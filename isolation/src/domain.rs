@@ -6,7 +6,6 @@
 
 use crate::{PAGE, Shared};
 use rustix::fs::{Mode, SealFlags, fchmod, fcntl_get_seals};
-use rustix::mm::{Advice, madvise};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -94,8 +93,8 @@ impl Grant {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let view = View { memory: Shared::open_for(self, self.access())?, access: self.access() };
-        // SAFETY: the pages are the view's. A child must get them by a grant, not by inheritance.
-        unsafe { madvise(view.range().start as *mut _, view.range().len(), Advice::LinuxDontFork) }?;
+        // A child must get it by a grant, not by inheritance.
+        view.memory.keep_from_children()?;
         Ok(view)
     }
 }

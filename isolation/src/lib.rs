@@ -13,6 +13,7 @@ pub mod heap;
 mod mapping;
 pub mod maps;
 pub mod noodle;
+pub mod orbit;
 mod poller;
 pub mod process;
 pub mod ring;

@@ -34,6 +34,12 @@ impl Shared {
         Mapping::of_file(file.as_fd(), bytes, ProtFlags::READ | write).map(Shared)
     }
 
+    /// Leaves the memory out of every process that this one forks.
+    pub fn keep_from_children(&self) -> io::Result<()> {
+        // SAFETY: the pages are this value's, and nothing changes for this process.
+        Ok(unsafe { madvise(self.at(0, 0).cast(), self.0.range().len(), Advice::LinuxDontFork) }?)
+    }
+
     /// The memory's addresses in this process.
     pub fn range(&self) -> Range<usize> {
         self.0.range()

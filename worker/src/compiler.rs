@@ -19,9 +19,8 @@ pub fn run() -> Result<i32> {
     }
     rustix::process::nice(NICENESS)?;
     let engines = [Engine::new(&Flavour::Plain.config())?, Engine::new(&Flavour::Concurrent.config())?];
-    process::drop_privileges()?;
+    sandbox::confine()?;
     process::die_with_parent()?;
-    sandbox::forbid_paths()?;
     Sandbox::for_job()?.enter()?;
 
     let mut component = Vec::new();

@@ -21,14 +21,13 @@ pub fn run() -> Result<i32> {
     process::prefer_short_slices();
     let inheritance = Inheritance {
         runtime: Runtime::new()?,
-        sandbox: Sandbox::for_noodle()?,
+        sandbox: Sandbox::for_noodle(None)?,
         after_snapshot: Sandbox::after_snapshot()?,
     };
     wasmtime::Engine::tls_eager_initialize();
     rollback::prepare()?;
     sandbox::accept_loan()?;
-    process::drop_privileges()?;
-    sandbox::forbid_paths()?;
+    sandbox::confine()?;
     let children = process::watch_children()?;
     let mut worker =
         Worker { gateway: rustix::stdio::stdin(), inheritance, pids: BTreeMap::new(), noodles: BTreeMap::new() };

@@ -8,6 +8,7 @@ use crate::PAGE;
 use crate::mapping::{discard, protect};
 use rustix::mm::MprotectFlags;
 use std::io;
+use std::ops::Range;
 
 /// Growth up to this size is zeroed without asking the kernel which pages were touched.
 const SMALL: usize = 256 << 10;
@@ -81,6 +82,10 @@ impl Growth {
             at += len;
         }
         Ok(())
+    }
+
+    pub(super) fn resident_range(&self) -> Range<usize> {
+        self.start..self.start + self.resident
     }
 
     pub(super) fn is_large(&self) -> bool {

@@ -8,6 +8,7 @@
 //!
 //! The kernel can't write to a protected page, so a system call's results must go to the stack or to a kept range.
 
+mod audit;
 mod faults;
 mod growth;
 mod tracker;

@@ -176,6 +176,19 @@ impl Tracker {
         sample.clone().filter(|hot| hot.is_unchanged()).count() * 4 >= sample.count() * 3
     }
 
+    pub(super) fn hot_pages_are_unchanged(&self) -> bool {
+        self.hot().iter().all(Hot::is_unchanged)
+    }
+
+    pub(super) fn cold_pages(&self) -> impl Iterator<Item = usize> {
+        let cold = move |region| move |page: &usize| !self.bit(region, *page).is_set();
+        self.regions.iter().flat_map(move |region| region.range.clone().step_by(PAGE).filter(cold(region)))
+    }
+
+    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.regions.iter().map(|region| region.range.clone())
+    }
+
     pub(super) fn hot_pages(&self) -> usize {
         self.hot_len.get()
     }

@@ -8,8 +8,12 @@ mod rules;
 
 pub use lend::{accept_loan, lend};
 
+use crate::orbit::Tower;
+use crate::process::{self, check};
+use rustix::thread::UnshareFlags;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
 
 /// A compiled filter. Build it before forking, so that each noodle only has to enter it.
 #[derive(Debug)]
@@ -17,8 +21,10 @@ pub struct Sandbox(BpfProgram);
 
 impl Sandbox {
     /// For a noodle: it can load code from a descriptor that it is given, compute, keep time and talk over its queues.
-    pub fn for_noodle() -> io::Result<Sandbox> {
-        Sandbox::new(rules::noodle(), SeccompAction::Allow, SeccompAction::Trap)
+    /// If its parent has a tower to answer it, it can also ask to launch an orbit.
+    pub fn for_noodle(tower: Option<&Tower>) -> io::Result<Sandbox> {
+        let orbits = tower.map_or_else(Vec::new, |_| rules::orbit());
+        Sandbox::new(rules::noodle(orbits), SeccompAction::Allow, SeccompAction::Trap)
     }
 
     /// For a noodle that has its snapshot: nothing more may be mapped, since rollback wouldn't undo it.
@@ -65,9 +71,36 @@ impl Filter<'_> {
     }
 }
 
+/// Makes the launch of an orbit, by this thread or any that it starts, wait for an answer on the returned descriptor.
+pub(crate) fn intercept_orbits() -> io::Result<OwnedFd> {
+    // seccompiler has no name for this action, so another stands in for it.
+    let Sandbox(mut program) = Sandbox::new(rules::orbit(), SeccompAction::Trace(0), SeccompAction::Allow)?;
+    let returns = program.iter_mut().filter(|step| u32::from(step.code) == libc::BPF_RET | libc::BPF_K);
+    returns.filter(|step| step.k == libc::SECCOMP_RET_TRACE).for_each(|step| step.k = libc::SECCOMP_RET_USER_NOTIF);
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
+    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    // SAFETY: the program is live, in the kernel's layout, and the result is a descriptor that nothing else owns.
+    unsafe {
+        let listener = libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program);
+        check(listener).map(|()| OwnedFd::from_raw_fd(listener as i32))
+    }
+}
+
+/// The layers under a filter, for this process and all that it starts: empty namespaces and Landlock where the kernel
+/// offers them, and no privileges. The process must have one thread.
+pub fn confine() -> io::Result<()> {
+    let namespaces = UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
+    // Only root can make them outright. Many systems, containers among them, allow neither way.
+    // SAFETY: these flags don't unshare descriptors, which is what other code could be relying on.
+    let enter = |flags| unsafe { rustix::thread::unshare_unsafe(flags) };
+    let _ = enter(namespaces).or_else(|_| enter(namespaces | UnshareFlags::NEWUSER));
+    process::drop_privileges()?;
+    forbid_paths()
+}
+
 /// Denies this process, and all that it starts, every path and TCP port, where the kernel has Landlock.
 /// Only `/proc` stays readable, for a noodle to open the list of its mappings before it enters its filter.
-pub fn forbid_paths() -> io::Result<()> {
+fn forbid_paths() -> io::Result<()> {
     use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope};
     let restrict = || {
         let ruleset = Ruleset::default()

@@ -37,7 +37,7 @@ fn common() -> Rules {
     ]
 }
 
-pub(super) fn noodle() -> Rules {
+pub(super) fn noodle(orbits: Rules) -> Rules {
     let own = vec![
         // The timer that preempts its calls.
         (SYS_timer_settime, vec![]),
@@ -53,11 +53,17 @@ pub(super) fn noodle() -> Rules {
         (SYS_pread64, vec![]),
         // Capping its own private memory. Without privilege a limit can only fall.
         (SYS_prlimit64, vec![case(&[(0, !0, 0), (1, !0, RLIMIT_DATA as c_int)])]),
+        // A step before adding a filter; and an orbit asking to die with the worker, which can't be taken back.
+        (SYS_prctl, vec![case(&[(0, !0, PR_SET_NO_NEW_PRIVS)]), case(&[(0, !0, PR_SET_PDEATHSIG), (1, !0, SIGKILL)])]),
         // Adding the filter that follows the snapshot.
-        (SYS_prctl, vec![case(&[(0, !0, PR_SET_NO_NEW_PRIVS)])]),
         (SYS_seccomp, vec![case(&[(0, !0, SECCOMP_SET_MODE_FILTER as c_int), (1, !0, 0)])]),
     ];
-    [common(), own].concat()
+    [common(), own, orbits].concat()
+}
+
+pub(super) fn orbit() -> Rules {
+    // A copy of itself that shares nothing and is its worker's child. The worker's own filter makes it wait for leave.
+    vec![(SYS_clone, vec![case(&[(0, !0, crate::orbit::CLONE_FLAGS)])])]
 }
 
 /// What a noodle gives up at its snapshot.

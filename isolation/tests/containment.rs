@@ -1,0 +1,312 @@
+//! What native code can do in a noodle's sandbox, and in an orbit.
+//!
+//! Each test forks a stand-in for a worker, confined as the real one is, and its noodles stand in for escaped guests.
+//! They aim only at the test's own process and files. Run as root, each test is repeated as an ordinary user.
+
+use libc::*;
+use linguine_isolation::orbit::{self, Need, Tower};
+use linguine_isolation::sandbox::{self, Sandbox};
+use linguine_isolation::{Bell, PAGE, Shared, clock, process, socket};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Gid, Pid, Uid, WaitOptions, waitpid};
+use std::ffi::CString;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::time::Duration;
+
+const ORDINARY_USER: u32 = 54321;
+
+fn fork(child: impl FnOnce() -> i32) -> u32 {
+    // SAFETY: the children take no lock but the system allocator's, which survives a fork.
+    unsafe { process::fork(child) }.unwrap()
+}
+
+fn wait(pid: u32) -> ExitStatus {
+    ExitStatus::from_raw(waitpid(Pid::from_raw(pid as i32), WaitOptions::empty()).unwrap().unwrap().1.as_raw())
+}
+
+/// Runs `test` in a process of its own, as the current user and, if that is root, as another.
+fn as_each_user(test: impl Fn()) {
+    for switch in [false, true].into_iter().filter(|switch| !switch || rustix::process::geteuid().is_root()) {
+        let (ours, theirs) = socket::pair().unwrap();
+        let status = wait(fork(|| {
+            if switch {
+                let (user, group) = (Uid::from_raw(ORDINARY_USER), Gid::from_raw(ORDINARY_USER));
+                rustix::thread::set_thread_res_gid(group, group, group).unwrap();
+                rustix::thread::set_thread_res_uid(user, user, user).unwrap();
+                rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable).unwrap();
+            }
+            // The test harness's capture of a panic's message stays in this process.
+            let Err(panic) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(&test)) else { return 0 };
+            let _ = socket::send(&theirs, panic.downcast_ref::<String>().map_or("?", String::as_str).as_bytes(), &[]);
+            1
+        }));
+        rustix::net::shutdown(&theirs, rustix::net::Shutdown::Both).unwrap();
+        let message = socket::receive(&ours, &mut [0; 4096]).unwrap().0.escape_ascii().to_string();
+        assert!(status.success(), "{status} (as an ordinary user: {switch}): {message}");
+    }
+}
+
+struct Worker {
+    tower: Tower,
+    filters: [Sandbox; 2],
+    /// The results of the orbits that have landed.
+    landed: Vec<Vec<u8>>,
+}
+
+impl Worker {
+    fn new(lifetime: Duration) -> Worker {
+        sandbox::confine().unwrap();
+        let tower = Tower::new(lifetime).unwrap();
+        let filters = [Sandbox::for_noodle(Some(&tower)).unwrap(), Sandbox::after_snapshot().unwrap()];
+        Worker { tower, filters, landed: Vec::new() }
+    }
+
+    /// Runs a noodle under the first `filters` filters, until it and its orbits have ended.
+    fn run(&mut self, filters: usize, noodle: impl FnOnce() -> i32) -> ExitStatus {
+        let children = process::watch_children().unwrap();
+        let pid = fork(|| {
+            self.filters[..filters].iter().for_each(|filter| filter.enter().unwrap());
+            noodle()
+        });
+        let mut status = None;
+        loop {
+            while let Some(child) = process::reap() {
+                if child.pid == pid {
+                    status = Some(child.status);
+                } else if let Some(landing) = self.tower.land(child) {
+                    assert_eq!(landing.noodle, pid);
+                    self.landed.push(socket::receive(&landing.result, &mut [0; 64]).unwrap().0.to_vec());
+                }
+            }
+            let timeout = self.tower.enforce(|child| child == pid).map(|left| Timespec::try_from(left).unwrap());
+            if let (Some(status), None) = (status, timeout) {
+                return status;
+            }
+            let mut watched = [PollFd::new(&self.tower, PollFlags::IN), PollFd::new(&children, PollFlags::IN)];
+            poll(&mut watched, timeout.as_ref()).unwrap();
+            if !watched[0].revents().is_empty() {
+                self.tower.answer(|child| child == pid);
+            }
+            let _ = rustix::io::read(&children, &mut [0; 128]);
+        }
+    }
+}
+
+const PATIENT: Duration = Duration::from_secs(60);
+
+fn call(number: c_long, [a, b, c, d, e]: [c_long; 5]) -> c_long {
+    // SAFETY: only ever in a process that is about to end, with arguments that point to nothing but its own locals.
+    unsafe { syscall(number, a, b, c, d, e, 0) }
+}
+
+#[test]
+fn a_noodle_dies_on_reaching_for_a_process_a_file_or_a_socket() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = CString::new(file.path().to_str().unwrap()).unwrap();
+    as_each_user(|| {
+        let (parent, path, cwd) = (c_long::from(std::process::id()), path.as_ptr() as c_long, AT_FDCWD.into());
+        let parents_clock = (!parent << 3) | 2;
+        let attempts = [
+            ("signal", SYS_kill, [parent, 0, 0, 0, 0]),
+            ("signal a thread", SYS_tgkill, [parent, parent, 0, 0, 0]),
+            ("queue a signal", SYS_rt_sigqueueinfo, [parent, 0, 0, 0, 0]),
+            ("hold a process", SYS_pidfd_open, [parent, 0, 0, 0, 0]),
+            ("trace", SYS_ptrace, [PTRACE_SEIZE.into(), parent, 0, 0, 0]),
+            ("be traced", SYS_ptrace, [PTRACE_TRACEME.into(), 0, 0, 0, 0]),
+            ("be dumped", SYS_prctl, [PR_SET_DUMPABLE.into(), 1, 0, 0, 0]),
+            ("outlive its worker", SYS_prctl, [PR_SET_PDEATHSIG.into(), 0, 0, 0, 0]),
+            ("leave its group", SYS_setsid, [0; 5]),
+            ("read memory", SYS_process_vm_readv, [parent, 0, 0, 0, 0]),
+            ("write memory", SYS_process_vm_writev, [parent, 0, 0, 0, 0]),
+            ("read a clock", SYS_clock_gettime, [parents_clock, 0, 0, 0, 0]),
+            ("renice", SYS_setpriority, [PRIO_PROCESS.into(), parent, 1, 0, 0]),
+            ("reschedule", SYS_sched_setattr, [parent, 0, 0, 0, 0]),
+            ("pin", SYS_sched_setaffinity, [parent, 0, 0, 0, 0]),
+            ("limit", SYS_prlimit64, [parent, RLIMIT_DATA.into(), 0, 0, 0]),
+            ("open", SYS_open, [path, 0, 0, 0, 0]),
+            ("open", SYS_openat, [cwd, path, 0, 0, 0]),
+            ("look up", SYS_statx, [cwd, path, 0, 0, 0]),
+            ("delete", SYS_unlink, [path, 0, 0, 0, 0]),
+            ("exec", SYS_execve, [path, 0, 0, 0, 0]),
+            ("make a socket", SYS_socket, [AF_UNIX.into(), SOCK_STREAM.into(), 0, 0, 0]),
+            ("make a ring", SYS_io_uring_setup, [0; 5]),
+            ("make a file", SYS_memfd_create, [path, 0, 0, 0, 0]),
+            ("fork", SYS_fork, [0; 5]),
+            ("fork", SYS_clone, [SIGCHLD.into(), 0, 0, 0, 0]),
+            ("fork", SYS_clone3, [0; 5]),
+            ("start a thread", SYS_clone, [(CLONE_VM | CLONE_SIGHAND | CLONE_THREAD).into(), 0, 0, 0, 0]),
+            ("make a namespace", SYS_unshare, [CLONE_NEWUSER.into(), 0, 0, 0, 0]),
+            ("block its timer", SYS_rt_sigprocmask, [SIG_BLOCK.into(), 0, 0, 8, 0]),
+            ("handle SIGSYS", SYS_rt_sigaction, [SIGSYS.into(), 0, 0, 8, 0]),
+            ("remap", SYS_mremap, [0; 5]),
+            ("use the x32 numbers", SYS_kill | 0x4000_0000, [parent, 0, 0, 0, 0]),
+        ];
+        sandbox::accept_loan().unwrap();
+        let mut worker = Worker::new(PATIENT);
+        for filters in [1, 2] {
+            assert!(worker.run(filters, || call(SYS_sched_yield, [0; 5]) as i32).success());
+            for (name, number, arguments) in attempts {
+                let status = worker.run(filters, || (call(number, arguments), 0).1);
+                assert_eq!(status.signal(), Some(SIGSYS), "{name} ({number})");
+            }
+        }
+    });
+}
+
+#[test]
+fn after_its_snapshot_a_noodle_can_map_nothing_and_make_no_code() {
+    as_each_user(|| {
+        let mut worker = Worker::new(PATIENT);
+        let private = [0, PAGE as c_long, 0, (MAP_PRIVATE | MAP_ANONYMOUS).into(), -1];
+        for (number, arguments) in
+            [(SYS_mmap, private), (SYS_munmap, [0; 5]), (SYS_mprotect, [0, 0, PROT_EXEC.into(), 0, 0])]
+        {
+            let [before, after] = [1, 2].map(|filters| worker.run(filters, || (call(number, arguments), 0).1));
+            assert_eq!((before.code(), after.signal()), (Some(0), Some(SIGSYS)), "call {number}");
+        }
+    });
+}
+
+#[test]
+fn beneath_the_filter_there_is_no_privilege_and_no_way_to_a_file_or_the_parent() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_permissions(PermissionsExt::from_mode(0o666)).unwrap();
+    let landlock = call(SYS_landlock_create_ruleset, [0, 0, 1, 0, 0]);
+    as_each_user(|| {
+        let parent = std::process::id();
+        let network = || std::fs::read_link("/proc/self/ns/net").unwrap();
+        let has_namespaces =
+            wait(fork(|| call(SYS_unshare, [(CLONE_NEWUSER | CLONE_NEWNET).into(), 0, 0, 0, 0]) as i32)).success();
+        let parents_network = network();
+        let failures = wait(fork(|| {
+            sandbox::confine().unwrap();
+            let status = std::fs::read_to_string("/proc/self/status").unwrap();
+            let checks = [
+                !status.contains("Uid:\t0\t"),
+                ["CapEff:\t0000000000000000", "CapPrm:\t0000000000000000", "NoNewPrivs:\t1"]
+                    .iter()
+                    .all(|line| status.contains(line)),
+                call(SYS_prctl, [PR_GET_DUMPABLE.into(), 0, 0, 0, 0]) == 0,
+                !has_namespaces || network() != parents_network,
+                landlock < 1 || std::fs::read(file.path()).is_err(),
+                landlock < 1 || std::fs::File::open(format!("/proc/{parent}/mem")).is_err(),
+                landlock < 6 || call(SYS_kill, [parent.into(), 0, 0, 0, 0]) < 0,
+            ];
+            checks.iter().position(|held| !held).map_or(0, |index| index as i32 + 1)
+        }));
+        assert_eq!(failures.code(), Some(0), "the number of the check that failed");
+    });
+}
+
+fn launch<R: AsRef<[u8]>>(need: Need, task: impl FnOnce() -> R) -> std::io::Result<orbit::Orbit> {
+    // SAFETY: only ever in a noodle of a `Worker`.
+    unsafe { orbit::launch_awaited(need, task) }
+}
+
+/// An orbit's result can arrive before the tower has reaped it.
+fn launch_when_clear<R: AsRef<[u8]>>(task: impl Fn() -> R) -> orbit::Orbit {
+    loop {
+        match launch(Need::Urgent, &task) {
+            Ok(orbit) => return orbit,
+            Err(_) => Bell(&0.into()).sleep(Some(clock::now() + 5_000_000), || false),
+        }
+    }
+}
+
+fn forever() -> [u8; 0] {
+    loop {
+        Bell(&0.into()).sleep(None, || false);
+    }
+}
+
+#[test]
+fn an_orbit_sees_the_memory_of_its_launch_and_changes_none() {
+    static VALUE: AtomicU8 = AtomicU8::new(0);
+    as_each_user(|| {
+        let mut worker = Worker::new(PATIENT);
+        let waiting = || {
+            VALUE.store(1, Relaxed);
+            let orbit = launch(Need::Routine, || [VALUE.swap(9, Relaxed)]).unwrap();
+            VALUE.fetch_add(1, Relaxed);
+            i32::from(orbit.wait(&mut [0]).unwrap() != [1] || VALUE.load(Relaxed) != 2)
+        };
+        let status = worker.run(2, waiting);
+        assert!(status.success(), "{status}");
+        // SAFETY: it is a noodle of a `Worker`.
+        assert!(worker.run(2, || unsafe { orbit::launch(Need::Routine, || b"unawaited") }.is_err().into()).success());
+        assert_eq!(worker.landed, [b"unawaited"]);
+    });
+}
+
+#[test]
+fn an_orbit_that_crashes_hangs_or_misbehaves_harms_nothing() {
+    as_each_user(|| {
+        let mut worker = Worker::new(Duration::from_millis(300));
+        let (queue, _file) = Shared::create(PAGE).unwrap();
+        let status = worker.run(0, || {
+            queue.keep_from_children().unwrap();
+            let tasks: [&dyn Fn() -> [u8; 0]; 2] = [&forever, &|| (queue.write(0, &[1]), []).1];
+            i32::from(
+                tasks.iter().any(|task| !launch_when_clear(|| [task().len() as u8]).wait(&mut [0]).unwrap().is_empty()),
+            )
+        });
+        assert!(status.success(), "{status}");
+        assert_eq!(queue.word(0).load(Relaxed), 0);
+        let escape = || [call(SYS_socket, [AF_UNIX.into(), SOCK_STREAM.into(), 0, 0, 0]) as u8];
+        assert!(worker.run(2, || launch_when_clear(escape).wait(&mut [0]).unwrap().len() as i32).success());
+        let healthy = || (0..).find(|_| launch_when_clear(|| [7]).wait(&mut [0]).unwrap() == [7]).map_or(1, |_: u8| 0);
+        assert!(worker.run(2, healthy).success());
+    });
+}
+
+#[test]
+fn one_orbit_runs_at_a_time_and_none_launches_another() {
+    as_each_user(|| {
+        let mut worker = Worker::new(PATIENT);
+        let (gate, _file) = Shared::create(PAGE).unwrap();
+        let status = worker.run(2, || {
+            let task = || {
+                while gate.word(0).load(Relaxed) == 0 {
+                    rustix::thread::sched_yield();
+                }
+                gate.word(8).store(1 + u64::from(launch(Need::Urgent, || [0]).is_ok()), Relaxed);
+                [0]
+            };
+            let first = launch(Need::Urgent, task).unwrap();
+            let more = (0..20).filter(|_| launch(Need::Urgent, || [0]).is_ok()).count();
+            gate.word(0).store(1, Relaxed);
+            first.wait(&mut [0]).map_or(99, |_| more as i32)
+        });
+        assert_eq!((status.code(), gate.word(8).load(Relaxed)), (Some(0), 1));
+    });
+}
+
+#[test]
+fn orbits_are_refused_once_they_have_had_their_share_and_routine_ones_first() {
+    as_each_user(|| {
+        let mut worker = Worker::new(PATIENT);
+        let burn = |millis: i64| {
+            move || {
+                let mut used = timespec { tv_sec: 0, tv_nsec: 0 };
+                while used.tv_sec == 0 && used.tv_nsec < millis * 1_000_000 {
+                    call(SYS_clock_gettime, [CLOCK_THREAD_CPUTIME_ID.into(), &raw mut used as c_long, 0, 0, 0]);
+                }
+                [1]
+            }
+        };
+        let attempts = [(Need::Routine, 75), (Need::Routine, 0), (Need::Urgent, 75), (Need::Urgent, 0)];
+        let granted =
+            attempts.map(|(need, millis)| worker.run(2, || launch(need, burn(millis)).is_err().into()).success());
+        assert_eq!(granted, [true, false, true, false]);
+    });
+}
+
+#[test]
+fn without_a_tower_a_noodle_cannot_launch() {
+    let sandbox = Sandbox::for_noodle(None).unwrap();
+    let status = wait(fork(|| (sandbox.enter().unwrap(), launch(Need::Urgent, || [0]).is_ok().into()).1));
+    assert_eq!(status.signal(), Some(SIGSYS));
+}
