@@ -3,7 +3,7 @@
 CARGO_TARGET_DIR ?= target
 export CARGO_TARGET_DIR := $(abspath $(CARGO_TARGET_DIR))
 
-.PHONY: run build test bench soak install-check
+.PHONY: run build test bench soak fuzz install-check
 
 ## Serves some of the examples. ARGS go to `linguine serve`.
 run: build
@@ -30,6 +30,10 @@ bench: build
 soak: build
 	ci/install-tools run
 	$(CARGO_TARGET_DIR)/release/linguine-bench soak $(ARGS)
+
+## Fuzzes the project's own parsers, each for FUZZ_SECONDS (60). ARGS picks targets, as in ARGS=manifest.
+fuzz:
+	ci/fuzz $(ARGS)
 
 ## Installs the last commit with `cargo install`, and serves a function with it, away from the checkout.
 install-check:
