@@ -1,11 +1,14 @@
 //! The commands. Each is a module with its arguments and a `run`, listed twice here.
 
 mod backup;
+mod build;
 mod deploy;
+mod dev;
 mod functions;
 mod kv;
 mod login;
 pub mod logs;
+mod new;
 mod route;
 mod secret;
 mod serve;
@@ -22,6 +25,12 @@ use crate::output;
 pub enum Command {
     /// Run the server
     Serve(Box<serve::Serve>),
+    /// Start a project
+    New(new::New),
+    /// Build a project into dist/NAME.wasm
+    Build(build::Build),
+    /// Serve a project here, rebuilding it on change
+    Dev(dev::Dev),
     /// Make a new version of a function live
     Deploy(deploy::Deploy),
     #[command(flatten)]
@@ -55,6 +64,9 @@ impl Command {
     pub fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Serve(command) => command.run(context),
+            Self::New(command) => command.run(context),
+            Self::Build(command) => command.run(context),
+            Self::Dev(command) => command.run(context),
             Self::Deploy(command) => command.run(context),
             Self::Functions(command) => command.run(context),
             Self::Logs(command) => command.run(context),

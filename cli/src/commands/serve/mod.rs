@@ -1,6 +1,6 @@
 //! `linguine serve`.
 
-mod options;
+pub mod options;
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
@@ -45,16 +45,25 @@ impl Serve {
                 bail!("two of the functions are named {}: rename one", twin.manifest.name);
             }
         }
-        // Calls run on the gateway's own threads. These do the store's work and answer the admin address.
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.worker_threads(2).thread_name("control").enable_all().build()?;
-        let served = runtime.block_on(serve(config, projects.into_values().collect()));
-        runtime.shutdown_background();
-        served
+        let projects: Vec<_> = projects.into_values().collect();
+        serve(config, async |server| {
+            open(server, &projects).await?;
+            std::future::pending().await
+        })
     }
 }
 
-fn start_logging(format: LogFormat) {
+/// Runs a server until a signal comes or `work` ends.
+pub fn serve(config: control::Config, work: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
+    // Calls run on the gateway's own threads. These do the store's work and answer the admin address.
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(2).thread_name("control").enable_all().build()?;
+    let served = runtime.block_on(until_stopped(config, work));
+    runtime.shutdown_background();
+    served
+}
+
+pub fn start_logging(format: LogFormat) {
     use tracing::Level;
     use tracing_subscriber::prelude::*;
     // Reporting a failed write of the log, as on a full disk, would panic.
@@ -68,19 +77,15 @@ fn start_logging(format: LogFormat) {
     tracing_subscriber::registry().with(layer).with(wanted.unwrap_or(quiet)).init();
 }
 
-async fn serve(config: control::Config, projects: Vec<Project>) -> Result<()> {
+async fn until_stopped(config: control::Config, work: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let server = tokio::select! {
         server = Server::start(config) => server?,
         () = stop() => return Ok(()),
     };
-    let running = async {
-        open(&server, &projects).await?;
-        std::future::pending().await
-    };
     let result = tokio::select! {
-        failure = running => failure,
+        failure = work(&server) => failure,
         () = stop() => Ok(()),
     };
     if result.is_ok() {

@@ -64,10 +64,10 @@ class Project:
         except (preload.NativeCode, wsgi.NoHandler) as error:
             _refuse(str(error))
         except (Exception, SystemExit) as error:
-            missing = sorted(name for name in phase.project.read - self._env.keys() if _mentions(error, name))
-            if not missing or isinstance(error, SyntaxError | ImportError | phase.NotYet):
+            missing = _missing_variables(error)
+            if not missing:
                 _refuse(wsgi.describe(error))
-            _report("note", f"{self._module} needs {', '.join(missing)} as it loads, so it will load on the server")
+            _report("note", f"{self._module} needs {missing} as it loads, so it will load on the server")
         if phase.generators_used():
             phase.project.drew = self._module
         if place := phase.packages.drew or phase.project.drew:
@@ -109,13 +109,19 @@ class Project:
             try:
                 self._started = self._start()
             except BaseException as error:
-                print(wsgi.describe(error), file=sys.stderr)
-                raise SystemExit(f"{self._module} failed to load") from None
+                missing = _missing_variables(error)
+                if not missing:
+                    print(wsgi.describe(error), file=sys.stderr)
+                    raise SystemExit(f"{self._module} failed to load") from None
+                # A function gets its secrets once it exists, so its first deploy has to succeed without them.
+                self._started = wsgi.failing(f"{wsgi.describe(error)}\nSet {missing} with `linguine secret set`.")
+            phase.watch_environment(False)
         return self._started
 
     def _start(self) -> Application:
         new_packages = phase.packages.outdated(self._env)
         new_project = new_packages or phase.project.outdated(self._env)
+        phase.watch_environment(True)
         if new_packages:
             modules.forget(files.PACKAGES)
         else:
@@ -125,21 +131,28 @@ class Project:
             os.environ.update(phase.project.written)
             return self._app
 
+        phase.project.drew = phase.packages.drew = None
         app = self._import_again()
+        # After a draw the host repeats all this for each call, so warming up would only add to it.
         if phase.generators_used():
             phase.reseed()
             return self._import_again()
+        if phase.project.drew or phase.packages.drew:
+            return app
         if any(self._warm(path) for path in self._warmup):
             app = self._import_again()
         _settle()
         return app
 
 
-def _mentions(error: BaseException, name: str) -> bool:
-    """Whether the variable `name` could be why the project failed: the error or the project's own code names it."""
-    frames = traceback.walk_tb(error.__traceback__)
-    codes = [frame.f_code for frame, _ in frames if files.in_project(frame.f_code.co_filename)]
-    return name in str(error) or (not isinstance(error, NameError) and any(name in code.co_consts for code in codes))
+def _missing_variables(error: BaseException) -> str:
+    """The unset variables that could be why the project failed to load: the error or the failing code names them."""
+    if isinstance(error, SyntaxError | ImportError | NameError | phase.NotYet):
+        return ""
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    constants = [value for code in codes if files.in_project(code.co_filename) for value in code.co_consts]
+    unset = [name for name in sorted(phase.project.read) if name not in os.environ]
+    return ", ".join([name for name in unset if name in str(error)] or [name for name in unset if name in constants])
 
 
 def _reset_logging() -> None:

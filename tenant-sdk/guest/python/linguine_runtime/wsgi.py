@@ -47,6 +47,14 @@ def _plain(handler: Callable[[Request], Any]) -> Application:
     return app
 
 
+def failing(reason: str) -> Application:
+    def handler(_: Request) -> Response:
+        print(reason, file=sys.stderr)
+        return Response("Internal Server Error\n", 500)
+
+    return _plain(handler)
+
+
 def application(module: ModuleType, name: str) -> Application:
     """Joins the module's handler, WSGI or plain, and its `scheduled` function."""
     found = next((getattr(module, each) for each in ([name] if name else _USUAL_NAMES) if hasattr(module, each)), None)
