@@ -4,8 +4,8 @@
 //! version's [`pool`] writes it into a noodle's ring and reads the answer back; the [`shard`] that it arrived on writes
 //! its record to the ledger. Long calls take [`turns`]. Noodles come from [`workers`], under a memory [`budget`].
 //!
-//! Depends on `protocol`, `isolation` and `billing`, and never on wasmtime. It is the trusted side: it believes its
-//! caller's specs, and nothing that a client or a noodle says.
+//! Depends on `protocol`, `isolation`, `billing` and the manifest's types, and never on wasmtime. It is the trusted
+//! side: it believes its caller's specs, and nothing that a client or a noodle says.
 #![forbid(unsafe_code)]
 
 mod backend;

@@ -2,6 +2,7 @@
 
 use protocol::Limits;
 use std::path::PathBuf;
+use tenant_sdk::manifest::AllowRule;
 
 /// The tenant whose functions answer at `NAME.DOMAIN`.
 pub const DEFAULT_TENANT: &str = "default";
@@ -47,7 +48,7 @@ pub struct VersionSpec {
     pub public: bool,
     pub resumable: bool,
     /// The manifest's `allow` lines.
-    pub allow: Vec<String>,
+    pub allow: Vec<AllowRule>,
     pub buckets: Vec<BucketGrant>,
 }
 

@@ -1,6 +1,7 @@
 //! A tenant's quotas, and what it is using now.
 
 use crate::TenantSpec;
+use crate::egress::Connections;
 use arc_swap::ArcSwap;
 use billing::Outcome;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub struct Tenant {
     /// Its resumable calls that haven't finished, and the bytes of the responses that are remembered for it.
     pub unfinished_runs: AtomicU64,
     pub remembered_bytes: AtomicU64,
+    pub connections: Connections,
 }
 
 impl Tenant {
@@ -34,9 +36,18 @@ impl Tenant {
             weight: 1,
             request_body_bytes: u64::MAX,
         };
-        let (in_flight, paid_until, memory, unfinished_runs, remembered_bytes) = Default::default();
+        let (in_flight, paid_until, memory, unfinished_runs, remembered_bytes, connections) = Default::default();
         let spec = ArcSwap::from_pointee(spec);
-        Arc::new(Tenant { name: name.into(), spec, in_flight, paid_until, memory, unfinished_runs, remembered_bytes })
+        Arc::new(Tenant {
+            name: name.into(),
+            spec,
+            in_flight,
+            paid_until,
+            memory,
+            unfinished_runs,
+            remembered_bytes,
+            connections,
+        })
     }
 
     /// Counts a call in, or says why not. Returns the most bytes in its body.

@@ -105,12 +105,25 @@ fn is_hop_by_hop(name: &str) -> bool {
     )
 }
 
+fn strip(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
+    let unwanted: Vec<_> = headers.keys().filter(|name| is_unwanted(name.as_str())).cloned().collect();
+    unwanted.iter().for_each(|name| _ = headers.remove(name));
+}
+
+/// Removes the headers that no function may send, in a request or a response.
+pub fn strip_from_function(headers: &mut HeaderMap) {
+    strip(headers, |name| name.starts_with(PREFIX) || is_hop_by_hop(name));
+}
+
+/// Removes the headers of another server's response that are about its connection.
+pub fn strip_for_function(headers: &mut HeaderMap) {
+    let is_chunked = headers.contains_key(header::TRANSFER_ENCODING);
+    strip(headers, |name| is_hop_by_hop(name) || (is_chunked && name == "content-length"));
+}
+
 /// Takes out of a function's response what it has no right to say.
 pub fn vet(headers: &mut HeaderMap, domain: &str, authority: &str, complain: impl Fn(String)) {
-    let is_forbidden = |name: &&HeaderName| name.as_str().starts_with(PREFIX) || is_hop_by_hop(name.as_str());
-    let forbidden: Vec<_> = headers.keys().filter(is_forbidden).cloned().collect();
-    forbidden.iter().for_each(|name| _ = headers.remove(name));
-
+    strip_from_function(headers);
     let too_wide =
         |cookie: &HeaderValue| cookie_domains(cookie).find(|scope| covers_others(scope, &host(authority), domain));
     let cookies = headers.get_all(header::SET_COOKIE);

@@ -7,6 +7,7 @@ mod reply;
 mod resumable;
 mod upload;
 
+pub use headers::{strip_for_function, strip_from_function};
 pub use listener::Listener;
 pub use reply::{Reply, status_of};
 pub use resumable::Runs;

@@ -115,6 +115,13 @@ pub(super) struct Opened {
     pub task: AbortOnDropHandle<()>,
 }
 
+/// The body's reader may outlive the exchange, and mustn't wait for more.
+impl Drop for Opened {
+    fn drop(&mut self) {
+        self.outgoing.iter().for_each(|outgoing| outgoing.pipe.end(Err(Broken(Outcome::ClientGone))));
+    }
+}
+
 impl Sending {
     pub fn new() -> Sending {
         Sending { pipe: Arc::default(), credit: WINDOW }

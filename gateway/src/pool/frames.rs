@@ -326,7 +326,7 @@ impl Noodle {
                     credit.add_permits((bytes as usize).min(WINDOW - credit.available_permits().min(WINDOW)))
                 });
             }
-            (Part::Stop, ..) => _ = opened.inspect(|opened| opened.incoming.close()),
+            (Part::Stop, ..) => _ = opened.inspect(|opened| opened.task.abort()),
             (Part::Response(status), Exchange::CALL, _) => {
                 let status =
                     StatusCode::from_u16(status).map_err(|_| Violation("it sent a status that doesn't exist"))?;

@@ -1,6 +1,7 @@
 //! The way into a running call, for one exchange.
 
 use super::{Lane, Lineage, Source, Version};
+use crate::shard::Shard;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use http_body::Body;
@@ -23,6 +24,10 @@ pub struct Inlet {
 impl Inlet {
     pub fn version(&self) -> &Version {
         &self.lane.version
+    }
+
+    pub fn shard(&self) -> &'static Shard {
+        self.lane.shard
     }
 
     /// Tells the tenant something about the call.

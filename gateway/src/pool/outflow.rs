@@ -123,6 +123,12 @@ impl Outflow {
         contents.answer.take().map_or_else(|| contents.wait(context), Poll::Ready)
     }
 
+    /// Waits until the body has some bytes, or has ended.
+    pub fn poll_start(&self, context: &Context<'_>) -> Poll<()> {
+        let mut contents = self.pipe.0.lock();
+        if contents.has_data() || contents.end.is_some() { Poll::Ready(()) } else { contents.wait(context) }
+    }
+
     /// Whether a resumable call has been paused since this was last asked. Its reader is woken when it is.
     pub fn take_pause(&self) -> bool {
         std::mem::take(&mut self.pipe.0.lock().is_paused)

@@ -123,7 +123,7 @@ pub fn version_spec(
         env: env.into_iter().collect(),
         public: settings.public,
         resumable: settings.resumable,
-        allow: settings.allow.iter().map(ToString::to_string).collect(),
+        allow: settings.allow.clone(),
         buckets: Vec::new(),
     }
 }

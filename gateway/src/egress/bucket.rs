@@ -1,15 +1,9 @@
-//! What a call asks of the world: outbound requests and buckets. Each runs as a task that ends with the call.
+//! Operations on buckets.
 
 use crate::pool::{Inlet, Outflow};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
-use protocol::{BucketError, BucketReply, BucketRequest, Failure, MAX_BUCKET_MESSAGE, Timeouts};
-
-/// Makes an outbound request, and sends its response into the call.
-pub async fn request(inlet: Inlet, request: http::Request<Outflow>, _: Timeouts) {
-    inlet.log(format!("the outbound request to {} was denied", request.uri()));
-    inlet.fail(Failure::Denied);
-}
+use protocol::{BucketError, BucketReply, BucketRequest, Failure, MAX_BUCKET_MESSAGE};
 
 /// Runs an operation on the version's bucket with this number, and sends its result into the call.
 pub async fn bucket(inlet: Inlet, number: u16, request: Outflow) {
