@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use crate::Usage;
 
 /// A header of `columns`, then those fields of each JSON object.
-pub fn csv(columns: &[&str], rows: &[Value]) -> Vec<u8> {
+pub fn csv(columns: &[&str], rows: impl IntoIterator<Item = Value>) -> Vec<u8> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     let header = columns.iter().map(|column| column.to_string()).collect();
-    let rows = rows.iter().map(|row| columns.iter().map(|column| cell(&row[column])).collect::<Vec<_>>());
+    let rows = rows.into_iter().map(|row| columns.iter().map(|column| cell(&row[column])).collect::<Vec<_>>());
     for row in std::iter::once(header).chain(rows) {
         writer.write_record(row).expect("the rows are of one length, and a vector has room");
     }
@@ -69,8 +69,8 @@ mod tests {
             json!({"name": " \t@SUM(A1)", "amount": -2}),
             json!({"name": "-2+3,\"x\"\ny"}),
         ];
-        let text = String::from_utf8(csv(&["name", "amount"], &rows)).unwrap();
+        let text = String::from_utf8(csv(&["name", "amount"], rows)).unwrap();
         assert_eq!(text, "name,amount\n'=1+1,-0.5\n' \t@SUM(A1),-2\n\"'-2+3,\"\"x\"\"\ny\",\n");
-        assert_eq!(csv(&["name"], &[]), b"name\n");
+        assert_eq!(csv(&["name"], []), b"name\n");
     }
 }

@@ -143,7 +143,7 @@ mod tests {
     use super::*;
 
     fn terms(since: &str, plan: &str) -> Terms {
-        Terms { since: since.parse().unwrap(), name: Some("plan".into()), plan: Plan::from_toml(plan).unwrap() }
+        Terms { since: since.parse().unwrap(), name: Some("plan".into()), plan: toml::from_str(plan).unwrap() }
     }
 
     fn requests(terms: &Terms, invocations: i64) -> (u64, Usage) {

@@ -1,5 +1,7 @@
 //! Price plans. Every unit is a power of ten of what is metered, so that decimal arithmetic on them is exact.
 
+use std::fmt;
+
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -33,6 +35,12 @@ impl Item {
     }
 }
 
+impl fmt::Display for Item {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
 /// A number for each [`Item`]; zero where none is given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -60,20 +68,37 @@ impl Items {
 
 /// The default plan charges nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
 pub struct Plan {
     /// An ISO 4217 code.
+    #[serde(default = "default_currency")]
     pub currency: String,
     /// The places that the amount due is rounded to.
+    #[serde(default = "default_decimals")]
     pub decimals: u32,
+    /// Required, so that an empty file doesn't give everything away.
     pub prices: Items,
     /// The quantities that are free each month.
+    #[serde(default)]
     pub free: Items,
+}
+
+fn default_currency() -> String {
+    "USD".into()
+}
+
+fn default_decimals() -> u32 {
+    2
 }
 
 impl Default for Plan {
     fn default() -> Self {
-        Self { currency: "USD".into(), decimals: 2, prices: Items::default(), free: Items::default() }
+        Self {
+            currency: default_currency(),
+            decimals: default_decimals(),
+            prices: Items::default(),
+            free: Items::default(),
+        }
     }
 }
 
@@ -89,27 +114,15 @@ pub struct NamedPlan {
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
-    #[error(transparent)]
-    Syntax(#[from] toml::de::Error),
     #[error("the currency is {0:?}; use a three-letter code such as \"USD\"")]
     Currency(String),
     #[error("decimals is {0}; use 0 to {MOST_PLACES}")]
     Decimals(u32),
     #[error("{0} is out of range; use a number from 0 to {LARGEST} with at most {MOST_PLACES} decimal places")]
     Range(Decimal),
-    #[error("the plan is empty; give it a currency, and a [prices] table such as million_requests = \"0.20\"")]
-    Empty,
 }
 
 impl Plan {
-    pub fn from_toml(text: &str) -> Result<Self, PlanError> {
-        // An empty file is more likely a failed download than a decision to give everything away.
-        if toml::from_str::<toml::Table>(text)?.is_empty() {
-            return Err(PlanError::Empty);
-        }
-        toml::from_str::<Self>(text)?.checked()
-    }
-
     /// The plan with its currency in capitals, if its numbers make sense.
     pub fn checked(mut self) -> Result<Self, PlanError> {
         if self.currency.len() != 3 || !self.currency.bytes().all(|letter| letter.is_ascii_alphabetic()) {
@@ -132,13 +145,17 @@ impl Plan {
 mod tests {
     use super::*;
 
+    fn read(text: &str) -> Result<Plan, Box<dyn std::error::Error>> {
+        Ok(toml::from_str::<Plan>(text)?.checked()?)
+    }
+
     #[test]
     fn a_plan_reads_the_same_however_it_was_saved() {
         let clean =
             "currency = \"EUR\"\n[prices]\ngb_out = \"0.1\"\nbillion_cycles = \"0.0000007\"\n[free]\ngb_out = \"5\"";
         let typed = "\u{feff}currency = 'eur'\r\n[prices]\r\ngb_out = 0.10\r\nbillion_cycles = 7e-7\r\n[free]\r\ngb_out = 5\r\n";
-        assert_eq!(Plan::from_toml(typed).unwrap(), Plan::from_toml(clean).unwrap());
-        assert_eq!(Plan::from_toml(typed).unwrap().prices.gb_out.to_string(), "0.1");
+        assert_eq!(read(typed).unwrap(), read(clean).unwrap());
+        assert_eq!(read(typed).unwrap().prices.gb_out.to_string(), "0.1");
     }
 
     #[test]
@@ -148,11 +165,11 @@ mod tests {
             ("[prices]\ngb_out = -1", "-1 is out of range"),
             ("[prices]\ngb_out = \"0,5\"", "line 2"),
             ("[prices]\ngb_out = nan", "line 2"),
-            ("[free]\ngb_out = 1e20", "out of range"),
-            ("currency = \"$\"", "three-letter"),
-            ("# nothing\n", "empty"),
+            ("[prices]\n[free]\ngb_out = 1e20", "out of range"),
+            ("currency = \"$\"\n[prices]", "three-letter"),
+            ("# nothing\n", "missing field `prices`"),
         ] {
-            let error = Plan::from_toml(text).unwrap_err().to_string();
+            let error = read(text).unwrap_err().to_string();
             assert!(error.contains(cause), "{text:?} gave {error}");
         }
     }

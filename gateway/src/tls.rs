@@ -59,6 +59,6 @@ fn load(TlsFiles { certificate, key }: &TlsFiles) -> anyhow::Result<Arc<Certifie
 
 /// The cryptography behind every TLS connection of the gateway's.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and builds in seconds")]
-pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -1,5 +1,6 @@
 //! What is measured. `docs/performance.md` explains each target.
 
+mod billing;
 mod bulk;
 mod capabilities;
 mod density;
@@ -29,6 +30,8 @@ pub const ALL: &[(&str, Measure)] = &[
     ("T11", density::after_eviction),
     ("T12", density::warm_memory),
     ("T13", density::crowds),
+    ("T14", billing::costs_and_accuracy),
+    ("reports", billing::reports),
     ("T15", capabilities::buckets_and_calls),
     ("T16", density::idle_cpu),
     ("soak", soak::soak),

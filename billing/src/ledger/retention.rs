@@ -16,6 +16,11 @@ pub struct Retention {
     pub bytes: u64,
 }
 
+impl Retention {
+    /// Long enough to dispute last month's invoice, and about 60 million records.
+    pub const DEFAULT: Self = Self { age: Duration::from_hours(45 * 24), bytes: 4 << 30 };
+}
+
 impl Ledger {
     /// Deletes the sealed segments that are past `retention` and wholly rolled up. Returns them once they are gone for
     /// good, so that their cursors can go too.

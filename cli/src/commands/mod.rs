@@ -9,11 +9,13 @@ mod kv;
 mod login;
 pub mod logs;
 mod new;
+mod plan;
 mod route;
 mod secret;
 mod serve;
 mod tenant;
 mod token;
+mod usage;
 
 use anyhow::Result;
 use clap::CommandFactory;
@@ -37,6 +39,11 @@ pub enum Command {
     Functions(functions::Command),
     /// Show a function's output, and why its calls failed
     Logs(logs::Logs),
+    #[command(flatten)]
+    Usage(usage::Command),
+    /// Manage price plans
+    #[command(subcommand)]
+    Plan(plan::Command),
     /// Manage a function's secrets
     #[command(subcommand)]
     Secret(secret::Command),
@@ -70,6 +77,8 @@ impl Command {
             Self::Deploy(command) => command.run(context),
             Self::Functions(command) => command.run(context),
             Self::Logs(command) => command.run(context),
+            Self::Usage(command) => command.run(context),
+            Self::Plan(command) => command.run(context),
             Self::Secret(command) => command.run(context),
             Self::Kv(command) => command.run(context),
             Self::Route(command) => command.run(context),

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 use serde_json::{Map, Value, json};
 use tenant_sdk::Name;
-use tenant_sdk::api::{CreatedTenant, HostName, LimitOverrides, NewTenant, Tenant, TenantPatch};
+use tenant_sdk::api::{CreatedTenant, HostName, LimitOverrides, NONE, NewTenant, Tenant, TenantPatch};
 use tenant_sdk::client::Method;
 
 use crate::context::Context;
@@ -21,7 +21,7 @@ pub enum Command {
     List,
     /// Show a tenant's limits; a tenant may see its own
     Show { name: Name },
-    /// Change a tenant's limits or domains
+    /// Change a tenant's plan, limits or domains
     Set {
         name: Name,
         #[command(flatten)]
@@ -41,6 +41,12 @@ pub enum Command {
 /// Each limit also takes `default`, to go back to the server's.
 #[derive(clap::Args)]
 pub struct Settings {
+    /// Its price plan, or `none`
+    #[arg(long, value_name = "NAME")]
+    plan: Option<String>,
+    /// The most that it may spend in a month, in its plan's currency, or `none`
+    #[arg(long, value_name = "AMOUNT")]
+    cap: Option<String>,
     /// Calls a second
     #[arg(long, value_name = "N")]
     rate: Option<String>,
@@ -79,7 +85,8 @@ impl Settings {
         ];
         let named = named.into_iter().filter_map(|(key, value)| Some(Ok((key, value.as_deref()?))));
         let others = self.limit.iter().map(|pair| pair.split_once('=').context("write --limit KEY=VALUE"));
-        let mut patch = TenantPatch { add_domains: self.domain, ..TenantPatch::default() };
+        let mut patch =
+            TenantPatch { plan: self.plan, cap: self.cap, add_domains: self.domain, ..TenantPatch::default() };
         for limit in named.chain(others) {
             let (key, value) = limit?;
             let (key, value) = (key.trim().replace('-', "_"), value.trim());
@@ -117,10 +124,17 @@ impl Command {
             }
             Self::List => context.list(
                 &client.list("/tenants")?,
-                ["NAME", "STATE", "FUNCTIONS", "STORED", "DOMAINS"],
+                ["NAME", "STATE", "PLAN", "FUNCTIONS", "STORED", "DOMAINS"],
                 |tenant: &Tenant| {
                     let (functions, stored) = (tenant.functions.to_string(), output::size(tenant.stored_bytes));
-                    [tenant.name.clone(), state(tenant).into(), functions, stored, tenant.domains.join(" ")]
+                    [
+                        tenant.name.clone(),
+                        state(tenant).into(),
+                        plan(tenant),
+                        functions,
+                        stored,
+                        tenant.domains.join(" "),
+                    ]
                 },
                 "There are no tenants.",
             ),
@@ -145,6 +159,11 @@ fn state(tenant: &Tenant) -> &'static str {
     if tenant.suspended { "suspended" } else { "active" }
 }
 
+fn plan(tenant: &Tenant) -> String {
+    let plan = tenant.plan.as_deref().unwrap_or(NONE);
+    tenant.cap.as_ref().map_or(plan.to_owned(), |cap| format!("{plan}, capped at {cap}"))
+}
+
 fn describe(tenant: &Tenant) -> Result<String> {
     let limits: Map<String, Value> = serde_json::from_value(json!(tenant.limits))?;
     let own = json!(tenant.overrides);
@@ -155,5 +174,9 @@ fn describe(tenant: &Tenant) -> Result<String> {
     });
     let (name, functions, stored) = (&tenant.name, tenant.functions, output::size(tenant.stored_bytes));
     let table = output::table(["LIMIT", "VALUE", "SET FOR"], rows);
-    Ok(format!("{name} is {}. Functions: {functions}. Stored: {stored}.\n\n{table}", state(tenant)))
+    Ok(format!(
+        "{name} is {}. Plan: {}. Functions: {functions}. Stored: {stored}.\n\n{table}",
+        state(tenant),
+        plan(tenant)
+    ))
 }

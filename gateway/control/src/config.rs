@@ -33,6 +33,10 @@ pub struct Config {
     pub log_age: Duration,
     /// How long `/readyz` fails before a stopping server refuses connections, so that a load balancer can notice.
     pub drain_delay: Duration,
+    /// How long single invocations' records are kept.
+    pub retention: billing::Retention,
+    /// Where usage events go.
+    pub export: Option<crate::Export>,
     /// Names the engine and the CPU features that compiled code is good for.
     pub fingerprint: String,
 }

@@ -16,6 +16,7 @@
 
 #![forbid(unsafe_code)]
 
+mod accounts;
 mod api;
 mod backend;
 mod backup;
@@ -41,6 +42,7 @@ use gateway::Gateway;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use accounts::Export;
 pub use config::Config;
 pub use secrets::SecretsKey;
 pub use server::Server;
@@ -52,6 +54,7 @@ struct Control {
     store: store::Store,
     gateway: Gateway,
     ledger: Arc<billing::Ledger>,
+    accounts: accounts::Accounts,
     node: node::Node,
     key: SecretsKey,
     tokens: Arc<tokens::Tokens>,

@@ -20,7 +20,7 @@ use crate::data_folder::DataFolder;
 use crate::deploy::{self, Artifacts};
 use crate::node::{Node, cluster, follower};
 use crate::store::Store;
-use crate::{Config, Control, SecretsKey, api, cron, logs, secrets, tokens};
+use crate::{Config, Control, SecretsKey, accounts, api, cron, logs, secrets, tokens};
 
 /// How long shutting down waits for each thing that is not a call.
 const GRACE: Duration = Duration::from_secs(5);
@@ -66,13 +66,15 @@ impl Server {
             buckets: Arc::new(Buckets::new(store.clone(), node.id.clone(), config.limits.clone())),
             runtime: tokio::runtime::Handle::current(),
         });
+        let registry = prometheus::Registry::new();
         let control = Arc::new(Control {
             gateway: Gateway::start(config.gateway.clone(), ledger.clone(), backend.clone())?,
             artifacts: Artifacts::new(&folder, &config.fingerprint),
             tokens: backend.tokens.clone(),
             logs: backend.logs.clone(),
             buckets: backend.buckets.clone(),
-            registry: prometheus::Registry::new(),
+            accounts: accounts::Accounts::new(&registry)?,
+            registry,
             stopping: Default::default(),
             stopped: Default::default(),
             work: Default::default(),
@@ -84,6 +86,7 @@ impl Server {
             key,
         });
         follower::catch_up(&control).await?;
+        accounts::start(&control).await?;
 
         control.spawn(follower::run);
         control.spawn(cluster::listen);
@@ -158,6 +161,7 @@ impl Server {
         let _ = timeout(Duration::from_millis(500), control.work.wait()).await;
         control.gateway.shutdown().await;
 
+        accounts::finish(control).await;
         finish("store the last logs", logs::flush(control)).await;
         if control.store.cluster_url().is_some() {
             finish("leave the cluster", cluster::leave(control)).await;

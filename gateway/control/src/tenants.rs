@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 use crate::api::{App, Caller, Operator, Routes};
 use crate::error::{Error, Result, refusal, refuse};
 use crate::store::{self, Change, Connection, Subject};
-use crate::{Control, tokens};
+use crate::{Control, accounts, tokens};
 
 /// What decides whether a tenant may do something.
 #[derive(Clone)]
@@ -74,9 +74,12 @@ async fn describe(control: &Control, db: &mut Connection, name: &str) -> Result<
         "SELECT created, (SELECT COUNT(*) FROM functions WHERE tenant = $1) FROM tenants WHERE name = $1",
     );
     let (created, functions): (i64, i64) = row.bind(name).fetch_one(&mut *db).await?;
+    let (plan, cap) = accounts::subscription(db, name).await?;
     Ok(Tenant {
         name: name.to_owned(),
         suspended,
+        plan,
+        cap,
         limits,
         overrides,
         domains: crate::routes::domains(db, name).await?,
@@ -127,6 +130,7 @@ async fn create_tenant(
     apply(&control, &mut change, name, &new.settings).await?;
     let token = tokens::issue(&mut change, Role::Tenant, Some(name), "first token").await?.token;
     control.publish(change).await?;
+    accounts::settle_for(&control, &new.settings).await;
     Ok((StatusCode::CREATED, Json(CreatedTenant { name: name.to_owned(), token })))
 }
 
@@ -138,10 +142,13 @@ async fn set_tenant(
     Path(tenant): Path<Name>,
     Json(patch): Json<TenantPatch>,
 ) -> Result<Json<Tenant>> {
+    // Whether a tenant's currency may change depends on its usage so far.
+    accounts::settle_for(&control, &patch).await;
     let mut change = control.store.change().await?;
     apply(&control, &mut change, &tenant, &patch).await?;
     let described = describe(&control, change.db(), &tenant).await?;
     control.publish(change).await?;
+    accounts::settle_for(&control, &patch).await;
     Ok(Json(described))
 }
 
@@ -154,6 +161,7 @@ async fn apply(control: &Control, change: &mut Change, name: &str, patch: &Tenan
     let update = update.bind(i64::from(patch.suspended.unwrap_or(suspended))).bind(serde_json::to_string(&overrides)?);
     update.execute(change.db()).await?;
     crate::routes::assign_domains(change, name, &patch.add_domains, &patch.remove_domains).await?;
+    accounts::subscribe(change.db(), name, patch).await?;
     change.touch(Subject::Tenant(name.to_owned()));
     Ok(())
 }

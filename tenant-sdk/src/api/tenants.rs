@@ -11,6 +11,9 @@ use crate::Name;
 pub struct Tenant {
     pub name: String,
     pub suspended: bool,
+    pub plan: Option<String>,
+    /// The most that it may spend in a month, as a decimal in its plan's currency.
+    pub cap: Option<String>,
     /// The limits in force.
     pub limits: TenantLimits,
     /// Those of them that were set for this tenant alone.
@@ -31,11 +34,18 @@ pub struct NewTenant {
     pub settings: TenantPatch,
 }
 
+/// Takes away a tenant's plan or cap.
+pub const NONE: &str = "none";
+
 /// Changes to a tenant. What is left out stays as it is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TenantPatch {
     pub suspended: Option<bool>,
+    /// A price plan's name, or `none`.
+    pub plan: Option<String>,
+    /// A monthly spending cap, as a decimal in the plan's currency, or `none`.
+    pub cap: Option<String>,
     pub limits: LimitOverrides,
     /// Limits that go back to the server's defaults.
     pub unset: Vec<String>,

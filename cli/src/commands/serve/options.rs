@@ -7,8 +7,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use billing::Retention;
 use clap::builder::BoolishValueParser;
-use control::Config;
+use control::{Config, Export};
 use gateway::{Settings, TlsFiles};
 use ipnet::IpNet;
 use serde::Deserialize;
@@ -115,6 +116,27 @@ pub struct Options {
     #[serde(alias = "drain-delay")]
     pub drain_delay: Option<Span>,
 
+    /// How long the record of each call is kept; totals are kept for good [default: 45d]
+    #[arg(long, env = "LINGUINE_RECORDS_AGE", value_name = "TIME")]
+    #[serde(alias = "records-age")]
+    pub records_age: Option<Span>,
+    /// The most that those records take on disk [default: 4GiB]
+    #[arg(long, env = "LINGUINE_RECORDS_SIZE", value_name = "SIZE")]
+    #[serde(alias = "records-size")]
+    pub records_size: Option<Size>,
+    /// Append each minute's usage to this file, as CloudEvents
+    #[arg(long, env = "LINGUINE_EXPORT_FILE", value_name = "FILE")]
+    #[serde(alias = "export-file")]
+    pub export_file: Option<PathBuf>,
+    /// Or post it to this webhook
+    #[arg(long, env = "LINGUINE_EXPORT_URL", value_name = "URL", hide_env_values = true)]
+    #[serde(alias = "export-url")]
+    pub export_url: Option<String>,
+    /// The webhook's bearer token; prefer the variable, which other users cannot see
+    #[arg(long, env = "LINGUINE_EXPORT_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    #[serde(alias = "export-token")]
+    pub export_token: Option<String>,
+
     /// Its flag is common to all commands.
     #[arg(skip)]
     pub data: Option<PathBuf>,
@@ -126,7 +148,10 @@ impl Options {
     /// Reads a config file. Its paths are relative to its own folder.
     pub fn read(path: &Path) -> Result<Self> {
         let mut options: Self = toml_file::read(path)?;
-        for relative in [&mut options.data, &mut options.tls_cert, &mut options.tls_key].into_iter().flatten() {
+        for relative in [&mut options.data, &mut options.tls_cert, &mut options.tls_key, &mut options.export_file]
+            .into_iter()
+            .flatten()
+        {
             *relative = path.parent().unwrap_or(path).join(&relative);
         }
         Ok(options)
@@ -167,6 +192,16 @@ impl Options {
         ensure!(gateway.memory_budget >= 1 << 20, "the memory budget is too small: make it at least 1MiB");
         ensure!(!gateway.header_timeout.is_zero(), "no request could meet a header timeout of 0s: make it longer");
 
+        let export = match (self.export_file.or(file.export_file), self.export_url.or(file.export_url)) {
+            (Some(_), Some(_)) => bail!("usage is exported to one place: give --export-file or --export-url"),
+            (path, None) => path.map(Export::File),
+            (None, Some(url)) => Some(Export::webhook(&url, self.export_token.or(file.export_token))?),
+        };
+        let retention = Retention {
+            age: self.records_age.or(file.records_age).map_or(Retention::DEFAULT.age, Duration::from),
+            bytes: self.records_size.or(file.records_size).map_or(Retention::DEFAULT.bytes, u64::from),
+        };
+
         Ok(Config {
             gateway,
             data: self.data.or(file.data).map_or_else(client::default_data_folder, Ok)?,
@@ -180,6 +215,8 @@ impl Options {
             log_size: self.log_size.or(file.log_size).map_or(4 << 20, u64::from),
             log_age: self.log_age.or(file.log_age).map_or(Duration::from_hours(7 * 24), Duration::from),
             drain_delay: self.drain_delay.or(file.drain_delay).unwrap_or_default().0,
+            retention,
+            export,
             fingerprint: worker::fingerprint(),
         })
     }

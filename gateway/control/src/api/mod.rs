@@ -33,6 +33,7 @@ pub type App = axum::extract::State<Arc<Control>>;
 /// [`Operator`] to say whose token will do.
 fn routes() -> Routes {
     Routes::new()
+        .merge(crate::accounts::routes())
         .merge(crate::backup::routes())
         .merge(crate::buckets::routes())
         .merge(crate::deploy::routes())

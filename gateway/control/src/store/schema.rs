@@ -5,10 +5,13 @@ use sqlx::{AnyPool, AssertSqlSafe, SqlSafeStr};
 
 /// In order. A released migration never changes. Columns are `BIGINT`, `TEXT` or `BLOB`, and a table comes after
 /// those that it refers to.
-pub const MIGRATIONS: &[(&str, &str)] = &[("platform", include_str!("../../migrations/0001_platform.sql"))];
+pub const MIGRATIONS: &[(&str, &str)] = &[
+    ("platform", include_str!("../../migrations/0001_platform.sql")),
+    ("billing", include_str!("../../migrations/0002_billing.sql")),
+];
 
 /// Tables about the running nodes, which mean nothing in another place or at another time.
-const TRANSIENT: [&str; 3] = ["change_counter", "changes", "nodes"];
+const TRANSIENT: [&str; 4] = ["change_counter", "changes", "findings", "nodes"];
 
 /// Applies the migrations that the store lacks. On PostgreSQL, a lock makes nodes that start together take turns.
 pub async fn migrate(pool: &AnyPool, postgres: bool) -> anyhow::Result<()> {
