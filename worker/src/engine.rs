@@ -29,6 +29,8 @@ impl Flavour {
             .memory_guaranteed_dense_image_size(64 << 20)
             .memory_reservation(RESERVATION as u64)
             .memory_may_move(false)
+            // A lazy table would be filled in again by every call, since rollback empties it.
+            .table_lazy_init(false)
             .async_stack_size(stacks::STACK_BYTES)
             // Nothing unwinds through guest code, and registering the tables would slow every cold start.
             .native_unwind_info(false);
