@@ -20,6 +20,7 @@ const ADVANCE: u64 = 1_000_000;
 pub struct Turns {
     cores: usize,
     long_calls: AtomicUsize,
+    /// When a call last held its turn for long. One that only just outlasts its quantum is noise.
     last_long: AtomicU64,
     brisk_until: AtomicU64,
     shares: Mutex<Shares>,
@@ -119,6 +120,7 @@ impl Turns {
         let now = clock::now();
         let elapsed = now - std::mem::replace(settled, now);
         tenants.iter_mut().for_each(|share| share.virtual_time += elapsed * share.running.len() as u64 / share.weight);
+        let had_running = !tenants.is_empty();
         change(tenants);
 
         let running: usize = tenants.iter().map(|share| share.running.len()).sum();
@@ -131,7 +133,9 @@ impl Turns {
         }
         let calls = tenants.iter().map(Share::calls).sum();
         self.long_calls.store(calls, Relaxed);
-        self.last_long.store(now, Relaxed);
+        if had_running && elapsed > ADVANCE {
+            self.last_long.store(now, Relaxed);
+        }
         for share in tenants {
             // Only the call that has just joined can think that it may run.
             share.waiting.back().inspect(|caller| caller.signals.set_turn(Turn::Hold));

@@ -5,7 +5,7 @@ use crate::noodle::{self, Inheritance};
 use anyhow::{Context, Result};
 use isolation::sandbox::{self, Sandbox};
 use isolation::{heap, process, rollback, socket};
-use protocol::process::{Notice, Order};
+use protocol::process::{Notice, Order, WORKER};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use std::collections::BTreeMap;
@@ -15,9 +15,22 @@ use std::time::Duration;
 
 const HEAP_BYTES: usize = 8 << 20;
 
-pub fn run() -> Result<i32> {
+/// Runs before Rust's runtime, whose first allocation would have the gateway's allocator reserve a gigabyte that every
+/// noodle then had to track.
+// SAFETY: the C library calls each entry of this section as a function, before `main`.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static TAKE_OVER_HEAP: extern "C" fn() = take_over_heap;
+
+extern "C" fn take_over_heap() {
+    let is_worker = process::invoked_as().to_bytes() == WORKER.as_bytes();
     // SAFETY: a worker never starts a thread, and its handlers allocate only when guest code has faulted.
-    unsafe { heap::take_over(HEAP_BYTES, || process::exit(1)) }?;
+    if is_worker && unsafe { heap::take_over(HEAP_BYTES, || process::exit(1)) }.is_err() {
+        process::exit(1);
+    }
+}
+
+pub fn run() -> Result<i32> {
     process::prefer_short_slices();
     let inheritance = Inheritance {
         runtime: Runtime::new()?,
