@@ -11,7 +11,7 @@ use isolation::{Poller, clock};
 use parking_lot::Mutex;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
@@ -27,6 +27,8 @@ pub struct Shard {
     books: Mutex<Books>,
     /// The lanes that have noodles or calls.
     lanes: Mutex<Vec<Arc<Lane>>>,
+    /// Since when records have been waiting for a ledger that can't be written, or 0 if none are.
+    unwritten_since: AtomicU64,
     has_worked: AtomicBool,
     worked: Notify,
 }
@@ -48,8 +50,8 @@ impl Shard {
         })?;
         let books =
             Mutex::new(Books { ids: Ids::new(), writer: Some(ledger.writer()), histograms: metrics.histograms() });
-        let (lanes, has_worked, worked) = Default::default();
-        Ok(Shard { index, runtime: handle, books, lanes, has_worked, worked })
+        let (lanes, unwritten_since, has_worked, worked) = Default::default();
+        Ok(Shard { index, runtime: handle, books, lanes, unwritten_since, has_worked, worked })
     }
 
     /// Starts the shard's own tasks.
@@ -120,8 +122,18 @@ impl Shard {
     /// Puts the records in the ledger's file. If that fails, the ledger keeps them, retries, and has calls refused.
     pub fn flush(&self) {
         if let Some(writer) = &mut self.books.lock().writer {
-            let _ = writer.flush();
+            match (writer.flush(), self.unwritten_since.load(Relaxed)) {
+                (Err(_), 0) => self.unwritten_since.store(clock::now(), Relaxed),
+                (Ok(()), 1..) => self.unwritten_since.store(0, Relaxed),
+                _ => {}
+            }
         }
+    }
+
+    /// Whether a connection from `opened` may carry a response whose record isn't written. Later ones get only refusals.
+    #[inline]
+    pub fn may_owe_records(&self, opened: u64) -> bool {
+        opened <= self.unwritten_since.load(Relaxed)
     }
 
     pub fn close_books(&self) {

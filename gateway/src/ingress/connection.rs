@@ -9,6 +9,7 @@ use http_body::Body;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
+use isolation::clock;
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -48,7 +49,13 @@ pub async fn serve(
     let client = Client::new(peer.ip(), if tls.is_some() { "https" } else { "http" });
     let (calls, has_written, may_be_uploading) = Default::default();
     let shared = Arc::new(Shared { client, calls, has_written, may_be_uploading });
-    let socket = Socket { stream: TcpStream::from_std(socket)?, shared: shared.clone(), is_shut: false };
+    let socket = Socket {
+        stream: TcpStream::from_std(socket)?,
+        shared: shared.clone(),
+        shard,
+        opened: clock::now(),
+        is_shut: false,
+    };
     let Some(tls) = tls else { return speak(core, shard, socket, shared).await };
     let handshake =
         core.stopping.run_until_cancelled(tokio::time::timeout(core.settings.header_timeout, tls.accept(socket)));
@@ -164,6 +171,8 @@ impl Body for Counted {
 struct Socket {
     stream: TcpStream,
     shared: Arc<Shared>,
+    shard: &'static Shard,
+    opened: u64,
     is_shut: bool,
 }
 
@@ -187,6 +196,9 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if self.shard.may_owe_records(self.opened) {
+            return Poll::Ready(Err(io::Error::other("the ledger can't be written, so no response may end")));
+        }
         let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(context, slices));
         self.shared.has_written.store(true, Relaxed);
         Poll::Ready(written)

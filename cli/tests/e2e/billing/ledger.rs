@@ -95,11 +95,16 @@ fn a_full_disk_refuses_calls_rather_than_serve_them_unbilled_and_recovers() {
     let function = format!("{name}--{tenant}");
     let mut received = vec![server.get(&function, "/").invocation().to_owned()];
     limit_files(&server, Some(3 << 19));
-    let served = in_parallel(2, |_| {
-        let replies = std::iter::repeat_with(|| server.get(&function, "/")).take(100_000);
-        replies.map_while(|reply| (reply.status == 200).then(|| reply.invocation().to_owned())).collect::<Vec<_>>()
-    });
-    received.extend(served.concat());
+    // Thousands of calls go by before the space runs out, so they are pipelined.
+    let (mut connection, mut is_serving) = (server.connect(), true);
+    while is_serving {
+        assert!(received.len() < 100_000, "calls are served with no room to bill them");
+        (0..100).for_each(|_| _ = connection.request(&function, "GET /", &[]));
+        for reply in (0..100).map(|_| connection.response().reply) {
+            is_serving = reply.status == 200;
+            received.extend(is_serving.then(|| reply.invocation().to_owned()));
+        }
+    }
     let refused = server.get(&function, "/");
     refused.assert_outcome(503, "overloaded");
     assert!(refused.header("retry-after").is_some());
@@ -117,9 +122,9 @@ fn no_response_is_whole_until_its_record_is_written() {
     let mut server = Server::builder().guest(Guest::P2).start();
     let mut received = vec![server.get("p2", "/").invocation().to_owned()];
     limit_files(&server, Some(0));
-    let request = server.request(Method::GET, "p2", "/").timeout(std::time::Duration::from_secs(1));
-    let reply = Reply::try_to(request);
-    assert!(!reply.as_ref().is_ok_and(|reply| reply.status == 200), "{reply:?}");
+    let reply = Reply::try_to(server.request(Method::GET, "p2", "/"));
+    assert!(reply.is_err(), "{reply:?}");
+    server.get("p2", "/").assert_outcome(503, "overloaded");
     server.stop(Signal::KILL);
     server.start_again();
     received.push(server.get("p2", "/").invocation().to_owned());

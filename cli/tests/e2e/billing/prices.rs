@@ -9,14 +9,14 @@ use serde_json::Value;
 use super::{all_records, number, rows, sum};
 
 /// One unit of money for each request.
-const ONE_EACH: &str = "[prices]\nmillion_requests = 1000000";
+pub const ONE_EACH: &str = "[prices]\nmillion_requests = 1000000";
 
-fn set_plan(server: &Server, name: &str, text: &str) -> Output {
+pub fn set_plan(server: &Server, name: &str, text: &str) -> Output {
     std::fs::write(server.folder().join("plan.toml"), text).unwrap();
     server.cli(&["plan", "set", name, "plan.toml"])
 }
 
-fn invoice(server: &Server) -> Value {
+pub fn invoice(server: &Server) -> Value {
     server.cli(&["invoice", "--month", &Month::of(Timestamp::now()).to_string(), "--json"]).json()
 }
 
@@ -32,7 +32,7 @@ fn server_on(plan: &str) -> Server {
     server
 }
 
-fn call(server: &Server, times: usize) {
+pub fn call(server: &Server, times: usize) {
     (0..times).for_each(|_| drop(server.get("p2", "/").ok()));
 }
 
