@@ -86,6 +86,8 @@ pub struct Invoice {
     /// The total, rounded once, half up.
     #[schema(value_type = String)]
     pub due: Decimal,
+    /// Why usage may be missing.
+    pub warnings: Vec<String>,
 }
 
 /// One item under one set of terms: `amount = (quantity - free) × price`.
@@ -134,7 +136,7 @@ impl Invoice {
         let total = lines.iter().map(|line| line.amount).sum::<Decimal>().normalize();
         let mut due = total.round_dp_with_strategy(decimals, RoundingStrategy::MidpointAwayFromZero);
         due.rescale(decimals);
-        Self { tenant: tenant.into(), month, currency, lines, total, due }
+        Self { tenant: tenant.into(), month, currency, lines, total, due, warnings: Vec::new() }
     }
 }
 

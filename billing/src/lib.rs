@@ -24,4 +24,4 @@ pub use ledger::{
 pub use meter::{Meter, Reading, Side};
 pub use plan::{Item, Items, NamedPlan, Plan, PlanError};
 pub use record::{Outcome, Record};
-pub use usage::{Usage, UsageRow};
+pub use usage::{Usage, UsageReport, UsageRow};

@@ -125,6 +125,14 @@ pub struct UsageRow {
     pub bytes_out: i64,
 }
 
+/// The answer to a query for totals.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct UsageReport {
+    pub items: Vec<UsageRow>,
+    /// Why usage may be missing.
+    pub warnings: Vec<String>,
+}
+
 impl UsageRow {
     pub fn new(start: Option<Timestamp>, tenant: String, function: String, usage: &Usage) -> Self {
         let Usage { invocations, errors, guest_cycles, host_cycles, cpu_ns, wall_ns, bytes_in, bytes_out, .. } = *usage;

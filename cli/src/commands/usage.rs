@@ -4,14 +4,13 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Result;
-use billing::{Findings, Invocation, InvocationId, Invoice, Month, UsageRow};
+use billing::{Findings, Invocation, InvocationId, Invoice, Month, UsageReport, UsageRow};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use serde::Serialize;
 use serde_json::json;
 use tenant_sdk::Name;
-use tenant_sdk::api::Page;
 use tenant_sdk::client::Method;
 use tenant_sdk::units::Span;
 
@@ -78,7 +77,7 @@ impl Invocations {
                 break;
             }
         }
-        all.warnings.iter().try_for_each(|warning| output::note(format_args!("warning: {warning}")))?;
+        warn(&all.warnings)?;
         if self.csv {
             let columns = "id time tenant function version status outcome cycles guest_cycles host_cycles \
                            cycles_per_second cpu_ns wall_ns queued_ns waiting_ns paused_ns memory_bytes bytes_in \
@@ -127,7 +126,8 @@ pub struct Usage {
 impl Usage {
     fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
-        let Page::<UsageRow> { items, .. } = client.json(client.request(Method::GET, "/usage").query(&self))?;
+        let UsageReport { items, warnings } = client.json(client.request(Method::GET, "/usage").query(&self))?;
+        warn(&warnings)?;
         if self.csv {
             let columns = "tenant function invocations errors cycles guest_cycles host_cycles cpu_ns wall_ns \
                            memory_gb_seconds bytes_in bytes_out";
@@ -153,7 +153,8 @@ impl Usage {
 
 fn invoice(context: &Context, month: Month, as_csv: bool) -> Result<()> {
     let invoice: Invoice = context.client()?.get(&format!("/invoices/{month}"))?;
-    let Invoice { tenant, currency, lines, total, due, .. } = &invoice;
+    let Invoice { tenant, currency, lines, total, due, warnings, .. } = &invoice;
+    warn(warnings)?;
     if as_csv {
         let mut rows: Vec<_> = lines.iter().map(|line| json!(line)).collect();
         for row in &mut rows {
@@ -170,6 +171,10 @@ fn invoice(context: &Context, month: Month, as_csv: bool) -> Result<()> {
     let table = output::table(["PLAN", "SINCE", "ITEM", "QUANTITY", "FREE", "PRICE", "AMOUNT"], rows);
     let table = if lines.is_empty() { "There is no usage." } else { &table };
     context.print(&invoice, format_args!("{tenant}, {month}\n\n{table}\n\nTotal: {total}\nDue:   {due} {currency}"))
+}
+
+fn warn(warnings: &[String]) -> Result<()> {
+    warnings.iter().try_for_each(|warning| output::note(format_args!("warning: {warning}")))
 }
 
 /// Prints the fields of `rows` that `columns` names, with spaces between.

@@ -132,6 +132,21 @@ fn no_response_is_whole_until_its_record_is_written() {
 }
 
 #[test]
+fn totals_say_so_while_they_lack_usage_that_cannot_be_stored() {
+    let server = Server::builder().guest(Guest::P2).start();
+    server.get("p2", "/").ok();
+    // This leaves room for a few records, and none for the store, whose files are longer.
+    limit_files(&server, Some(4096));
+    server.get("p2", "/").ok();
+    for command in ["usage", "invoice"] {
+        assert!(server.cli(&[command]).stderr.contains("recent usage is left out"));
+    }
+    limit_files(&server, None);
+    assert_eq!(server.cli(&["usage"]).stderr, "");
+    assert_eq!(sum(&rows(&server, &["usage"]), "invocations"), 2);
+}
+
+#[test]
 fn records_expire_by_age_and_their_totals_are_kept() {
     let mut server = Server::builder().guest(Guest::P2).config("records_age = '1h'").start();
     let recent = server.get("p2", "/").invocation().to_owned();

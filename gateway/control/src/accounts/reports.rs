@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::{Path, Query};
-use billing::{Invoice, Month, Usage, UsageRow};
+use billing::{Invoice, Month, Usage, UsageReport, UsageRow};
 use jiff::Timestamp;
 use serde::Deserialize;
 use sqlx::{AssertSqlSafe, Row};
 use tenant_sdk::Name;
-use tenant_sdk::api::Page;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::totals::{self, Grain};
 use super::{settle, terms};
+use crate::Control;
 use crate::api::{App, Routes, Scope, TenantQuery};
 use crate::error::{Result, refuse};
+use crate::node::cluster;
 use crate::store::{self, Connection};
 
 const MOST_ROWS: usize = 100_000;
@@ -37,6 +38,18 @@ pub async fn check_known(db: &mut Connection, tenant: &str) -> Result<()> {
     Ok(())
 }
 
+/// Rolls up this node's ledger, and says whose usage the store may still lack.
+async fn catch_up(control: &Control) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    if !settle(control).await {
+        warnings.push("recent usage is left out, since it cannot be stored yet: see the server's log".into());
+    }
+    for (node, _) in cluster::peers(control).await?.into_iter().filter(|(node, _)| !node.live) {
+        warnings.push(format!("node {} does not answer, so its last usage may be left out until it is back", node.id));
+    }
+    Ok(warnings)
+}
+
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct UsageQuery {
@@ -52,9 +65,9 @@ struct UsageQuery {
     by: Option<Grain>,
 }
 
-/// Totals by tenant and function, in one page. The operator sees every tenant's unless one is named.
-#[utoipa::path(get, path = "/usage", params(TenantQuery, UsageQuery), responses((status = OK, body = Page<UsageRow>)))]
-async fn usage(control: App, scope: Scope, Query(query): Query<UsageQuery>) -> Result<Json<Page<UsageRow>>> {
+/// Totals by tenant and function. The operator sees every tenant's unless one is named.
+#[utoipa::path(get, path = "/usage", params(TenantQuery, UsageQuery), responses((status = OK, body = UsageReport)))]
+async fn usage(control: App, scope: Scope, Query(query): Query<UsageQuery>) -> Result<Json<UsageReport>> {
     let bounded = |time: Timestamp| time.as_microsecond().clamp(0, FOREVER);
     let times = query.since.map_or(0, bounded)..query.until.map_or(FOREVER, bounded);
     if times.start > times.end {
@@ -76,7 +89,7 @@ async fn usage(control: App, scope: Scope, Query(query): Query<UsageQuery>) -> R
         MOST_ROWS + 1,
     );
 
-    settle(&control).await;
+    let warnings = catch_up(&control).await?;
     let mut db = control.store.snapshot().await?;
     check_known(&mut db, &scope.tenant).await?;
     let mut rows: BTreeMap<(Option<i64>, String, String), Usage> = BTreeMap::new();
@@ -94,7 +107,7 @@ async fn usage(control: App, scope: Scope, Query(query): Query<UsageQuery>) -> R
     let row = |((start, tenant, function), usage): ((Option<i64>, _, _), _)| {
         UsageRow::new(start.map(store::time), tenant, function, &usage)
     };
-    Ok(Json(Page { items: rows.into_iter().map(row).collect(), next: None }))
+    Ok(Json(UsageReport { items: rows.into_iter().map(row).collect(), warnings }))
 }
 
 /// Prices a tenant's usage in a month, such as `2027-01`. The current month's is the usage so far.
@@ -105,9 +118,9 @@ async fn usage(control: App, scope: Scope, Query(query): Query<UsageQuery>) -> R
     responses((status = OK, body = Invoice))
 )]
 async fn invoice(control: App, Scope { tenant, .. }: Scope, Path(month): Path<Month>) -> Result<Json<Invoice>> {
-    settle(&control).await;
+    let warnings = catch_up(&control).await?;
     let mut db = control.store.snapshot().await?;
     check_known(&mut db, &tenant).await?;
     let usage = totals::of_month(&mut db, month, Some(&tenant)).await?.into_values().flatten();
-    Ok(Json(Invoice::new(&tenant, month, &terms::of(&mut db, &tenant).await?, usage)))
+    Ok(Json(Invoice { warnings, ..Invoice::new(&tenant, month, &terms::of(&mut db, &tenant).await?, usage) }))
 }
