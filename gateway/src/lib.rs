@@ -167,6 +167,14 @@ impl Gateway {
         called.await.unwrap_or(http::StatusCode::INTERNAL_SERVER_ERROR)
     }
 
+    /// Runs a task on a thread that serves connections, from where a [`Gateway::call`] needn't wake another.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> tokio::task::JoinHandle<T> {
+        self.core.shards[0].spawn(task)
+    }
+
     /// Says that a bucket was written other than through [`Backend::bucket`] on this node.
     pub fn bucket_changed(&self, _id: &str) {}
 

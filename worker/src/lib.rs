@@ -22,11 +22,15 @@ use protocol::process::{COMPILER, WORKER};
 /// If this process was started as a worker or a compiler, does that job and never returns. Call it first in `main`,
 /// in a binary whose global allocator is [`Allocator`].
 pub fn run_if_child() {
-    let result = match isolation::process::invoked_as().to_str() {
-        Ok(WORKER) => parent::run(),
-        Ok(COMPILER) => compiler::run(),
+    let name = isolation::process::invoked_as();
+    let job = match name.to_str() {
+        Ok(WORKER) => parent::run,
+        Ok(COMPILER) => compiler::run,
         _ => return,
     };
+    // For `ps` and `top`, which would otherwise show `exe`.
+    let _ = rustix::thread::set_name(name);
+    let result = job();
     isolation::process::exit(result.unwrap_or_else(|error| {
         eprintln!("{error:#}");
         1

@@ -259,6 +259,10 @@ impl Lane {
                 inlet.credit.close();
                 frame
             });
+            let body = body.map_err(|failure| {
+                inlet.lane.blame_client(inlet.source);
+                failure
+            });
             inlet.forward(body).await;
         });
         Ok(())

@@ -238,6 +238,14 @@ impl Lane {
         });
     }
 
+    /// The request's body broke off. If the call now fails for want of it, that isn't the function's fault.
+    pub(super) fn blame_client(&self, source: Source) {
+        self.with_running(source, |noodle| {
+            let unanswered = noodle.calls.front_mut().filter(|call| call.outcome_so_far() != Outcome::Ok);
+            unanswered.map(|call| call.verdict.get_or_insert(Outcome::ClientGone));
+        });
+    }
+
     /// Gives a paused call its CPU and wall limits again.
     pub(super) fn resume(&self, source: Source) {
         self.with_running(source, |noodle| {

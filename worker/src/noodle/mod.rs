@@ -34,6 +34,7 @@ pub fn run(inheritance: &Inheritance, descriptors: [OwnedFd; 3]) -> i32 {
 }
 
 fn live(inheritance: &Inheritance, [memory, doorbell, setup]: [OwnedFd; 3]) -> Result<()> {
+    rustix::thread::set_name(c"linguine-noodle")?;
     let mut channel = NoodleEnd::new(Shared::open(memory)?);
     // SAFETY: the other descriptors belong to the worker's frames, which this process never returns to.
     unsafe { process::close_all_but(&[doorbell.as_fd(), setup.as_fd()]) }?;
