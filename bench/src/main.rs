@@ -23,6 +23,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::report::Row;
 
+// T5 runs a gateway in this process, whose workers are this binary again.
+#[global_allocator]
+static ALLOCATOR: worker::Allocator<mimalloc::MiMalloc> = worker::Allocator(mimalloc::MiMalloc);
+
 /// Measures linguine beside its peers.
 #[derive(Parser)]
 pub struct Bench {
@@ -69,6 +73,7 @@ impl Bench {
 }
 
 fn main() -> ExitCode {
+    worker::run_if_child();
     let bench = Bench::parse();
     let files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })

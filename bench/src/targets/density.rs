@@ -58,6 +58,8 @@ impl Fleet {
     fn deploy(bench: &Bench, count: usize, flags: &[&str]) -> Fleet {
         let server = Server::builder().cold().args(flags).start();
         let empty = server.memory();
+        let is_readable = |process: &Process| !process.read("smaps_rollup").is_empty();
+        assert!(server.process().children().iter().all(is_readable), "only root can read a noodle's use of memory");
         let hello = fs::read(bench.component("rust-hello")).unwrap();
         let at = hello.windows(6).position(|bytes| bytes == b"hello\n").expect("rust-hello has no greeting");
         let functions = in_parallel(TENANTS, |tenant| {

@@ -4,6 +4,7 @@ mod billing;
 mod bulk;
 mod capabilities;
 mod density;
+mod dispatch;
 mod http;
 mod noodle_start;
 mod preemption;
@@ -27,6 +28,8 @@ pub const ALL: &[(&str, Measure)] = &[
     ("mixed", time_isolation::mixed_lengths),
     ("T9", preemption::operations),
     ("T10", noodle_start::beside_fork),
+    // After T10, whose fork would otherwise have this gateway's mappings to copy.
+    ("T5", dispatch::without_a_socket),
     ("T11", density::after_eviction),
     ("T12", density::warm_memory),
     ("T13", density::crowds),
