@@ -34,8 +34,12 @@ pub fn without_a_socket(bench: &Bench) -> Vec<Row> {
         let baseline = InProcess::load(&component).unwrap();
         let instantiating = || {
             let start = Instant::now();
-            let calls = (0..).take_while(|_| start.elapsed() < period).map(|_| baseline.get("/").unwrap()).count();
-            stats::micros_since(start) / calls as f64
+            let mut calls = 0.0;
+            while start.elapsed() < period {
+                baseline.get("/").unwrap();
+                calls += 1.0;
+            }
+            stats::micros_since(start) / calls
         };
         let dispatching =
             |at_once| runtime.block_on(gateway.spawn(call(gateway.clone(), name, at_once, period))).unwrap();
