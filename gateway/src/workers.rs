@@ -24,9 +24,9 @@ use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-const SPARES_PER_WORKER: usize = 2;
+const SPARES_PER_WORKER: usize = 3;
 /// A spare is replaced only after this, so that cloning it doesn't compete with the cold start that took the last.
-const RESTOCK_DELAY: Duration = Duration::from_millis(1);
+const RESTOCK_DELAY: Duration = Duration::from_millis(2);
 const RESTART_DELAY: Duration = Duration::from_millis(200);
 
 /// A noodle's process, killed on drop.

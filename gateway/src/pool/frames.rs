@@ -23,6 +23,9 @@ const FRAMES_AT_ONCE: usize = 1024;
 /// More unsent events than credit could ever allow.
 const MOST_UNSENT: usize = 1 << 20;
 
+/// How much of what a function printed as it started is kept, to explain a failure.
+const START_LOG_BYTES: usize = 4096;
+
 /// What a frame means for the lane.
 enum News {
     Nothing,
@@ -100,10 +103,10 @@ impl Lane {
             if call.needs_early_record() {
                 call.record(call.outcome_so_far(), &report, false);
             }
-            if noodle.is_stalled {
-                // It may be waiting for room in the ring.
-                noodle.ring_soon();
-            }
+        }
+        if noodle.is_stalled || !noodle.is_ready {
+            // It may be waiting for room in the ring.
+            noodle.ring_soon();
         }
         self.shard.note_work();
     }
@@ -124,8 +127,17 @@ impl Lane {
         if !noodle.is_ready {
             return match message {
                 Up::Ready => Ok(News::Ready),
-                Up::Refused => Ok(News::Refused(String::from_utf8_lossy(&tail).into_owned())),
-                Up::Log(_) | Up::Blocked => Ok(News::Nothing),
+                Up::Refused if noodle.start_log.is_empty() => Ok(News::Refused(String::from_utf8_lossy(&tail).into())),
+                Up::Refused => {
+                    let cause = [&tail[..], b"\nIts last output was:\n", &noodle.start_log].concat();
+                    Ok(News::Refused(String::from_utf8_lossy(&cause).into()))
+                }
+                Up::Log(_) => {
+                    noodle.start_log.extend_from_slice(&tail);
+                    noodle.start_log.drain(..noodle.start_log.len().saturating_sub(START_LOG_BYTES));
+                    Ok(News::Nothing)
+                }
+                Up::Blocked => Ok(News::Nothing),
                 _ => Err(Violation("it spoke of a call before it had started")),
             };
         }

@@ -52,6 +52,8 @@ pub struct Noodle {
     last_number: u64,
     /// Events for the running call that didn't fit in their ring. Credit bounds them.
     outbox: VecDeque<(Down, Bytes)>,
+    /// The end of what it printed as it started.
+    pub start_log: Vec<u8>,
     pub is_ready: bool,
     pub is_stalled: bool,
     pub is_long: bool,
@@ -104,6 +106,7 @@ impl Noodle {
             calls: VecDeque::new(),
             last_number: 0,
             outbox: VecDeque::new(),
+            start_log: Vec::new(),
             is_ready: false,
             is_stalled: false,
             is_long: false,
