@@ -31,7 +31,7 @@ impl Growth {
     }
 
     /// # Safety
-    /// Nothing may use the reserve, and at most its first `grown` bytes may have been opened.
+    /// Nothing may use the reserve, and exactly its first `grown` bytes must have been opened.
     #[inline]
     pub(super) unsafe fn undo(&mut self, grown: usize) -> io::Result<()> {
         self.smaller_calls = if self.is_large() && grown < self.resident / 2 { self.smaller_calls + 1 } else { 0 };
@@ -52,6 +52,19 @@ impl Growth {
             }
             protect(self.start..self.start + grown, MprotectFlags::empty())
         }
+    }
+
+    /// As [`Growth::undo`], without touching a page, for when it isn't known which were opened.
+    ///
+    /// # Safety
+    /// Nothing may use the reserve, and at most its first `grown` bytes may have been opened.
+    pub(super) unsafe fn close(&mut self, grown: usize) -> io::Result<()> {
+        if grown == 0 {
+            return Ok(());
+        }
+        self.resident = self.resident.max(grown);
+        // SAFETY: the caller's promise.
+        unsafe { self.release(0).and_then(|()| protect(self.start..self.start + grown, MprotectFlags::empty())) }
     }
 
     /// Gives back all but the first `keep` bytes.

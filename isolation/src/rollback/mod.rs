@@ -48,6 +48,14 @@ pub struct Plan<'a> {
     pub calls_map: bool,
 }
 
+/// How many bytes a call opened after the growing mappings, in all.
+#[derive(Clone, Copy, Debug)]
+pub enum Grown {
+    Exactly(usize),
+    /// It may have been stopped, or refused, on the way to opening some of them.
+    AtMost(usize),
+}
+
 /// The address space as it was. There is at most one in a process, and it must live on the stack.
 #[derive(Debug)]
 pub struct Snapshot {
@@ -94,17 +102,20 @@ impl Snapshot {
         Ok(Snapshot { tracker, growth, gaps, calls: 0, sparse_calls: 0 })
     }
 
-    /// Puts the address space back. `grown` bounds the bytes that were opened after any one growing mapping.
+    /// Puts the address space back.
     ///
     /// # Safety
     /// Nothing that outlives this call may point to, or own, anything made or changed since the snapshot. After an
     /// error the process must end.
     #[inline]
-    pub unsafe fn roll_back(&mut self, grown: usize) -> io::Result<()> {
+    pub unsafe fn roll_back(&mut self, grown: Grown) -> io::Result<()> {
         // SAFETY: the caller's promise covers all of these.
         unsafe {
-            for growth in &mut *self.growth {
-                growth.undo(grown)?;
+            match (grown, &mut *self.growth) {
+                (Grown::Exactly(bytes), [only]) => only.undo(bytes)?,
+                (Grown::Exactly(bytes) | Grown::AtMost(bytes), all) => {
+                    all.iter_mut().try_for_each(|one| one.close(bytes))?
+                }
             }
             for gap in self.gaps {
                 rustix::mm::munmap(gap.start as *mut _, gap.len())?;

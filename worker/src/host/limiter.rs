@@ -34,6 +34,11 @@ impl ResourceLimiter for Limiter {
         Ok(maximum.is_none_or(|maximum| desired <= maximum) && self.admit(desired - current, desired - current))
     }
 
+    fn memory_grow_failed(&mut self, _: wasmtime::Error) -> Result<()> {
+        port::with(|port| port.usage.refused = true);
+        Ok(())
+    }
+
     /// A table lives in the host's heap, where growing may move it to a block of twice the size.
     fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> Result<bool> {
         let bytes = desired.max(current.saturating_mul(2)).saturating_mul(size_of::<usize>() * 5 / 4);

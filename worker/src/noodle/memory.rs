@@ -6,9 +6,9 @@ use crate::guest::Instance;
 use crate::stacks::Stacks;
 use anyhow::Result;
 use isolation::maps::{self, Area, Maps};
-use isolation::rollback::{Plan, Snapshot};
+use isolation::rollback::{Grown, Plan, Snapshot};
 use isolation::{PAGE, heap, process};
-use protocol::Limits;
+use protocol::{Ending, Limits};
 use rustix::process::Resource;
 use std::io;
 use std::ops::Range;
@@ -67,15 +67,18 @@ impl Memory {
         let mut memory = Memory { snapshot, start: port::with(|port| port.usage), scratch, touched: 0, base };
         drop((areas, kept, growing));
         // SAFETY: all that was allocated since the snapshot has been dropped.
-        unsafe { memory.roll_back() }?;
+        unsafe { memory.roll_back(Ending::Returned) }?;
         Ok((memory, instance))
     }
 
     /// # Safety
     /// Nothing that was made since the last rollback may be used again.
     #[inline]
-    pub unsafe fn roll_back(&mut self) -> io::Result<()> {
-        let grown = port::with(|port| std::mem::replace(&mut port.usage, self.start)).linear - self.start.linear;
+    pub unsafe fn roll_back(&mut self, ending: Ending) -> io::Result<()> {
+        let usage = port::with(|port| std::mem::replace(&mut port.usage, self.start));
+        // Growth is counted before it happens, so a call that was stopped or refused may not have had all of it.
+        let grown = if ending == Ending::Returned && !usage.refused { Grown::Exactly } else { Grown::AtMost };
+        let grown = grown(usage.linear - self.start.linear);
         self.touched = self.touched.max(heap::used());
         // SAFETY: the caller's promise.
         unsafe {

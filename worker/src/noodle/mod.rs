@@ -130,9 +130,10 @@ fn serve(
             };
             handled.map_or_else(|error| trapped(&error), |()| Ending::Returned)
         });
-        supervisor.finish(ending.unwrap_or_else(|ending| ending), memory);
+        let ending = ending.unwrap_or_else(|ending| ending);
+        supervisor.finish(ending, memory);
         // SAFETY: this frame holds nothing that the call made.
-        unsafe { memory.roll_back() }?;
+        unsafe { memory.roll_back(ending) }?;
     }
 }
 
