@@ -26,8 +26,8 @@ use protocol::MAX_HEAD;
 use std::future::poll_fn;
 use std::sync::Arc;
 
-/// The most headers in a request.
-const MAX_HEADERS: usize = 1024;
+/// The most headers in a request. hyper clears room for this many at every request.
+const MAX_HEADERS: usize = 256;
 
 /// Refuses limits under which a request's head might not fit in a frame.
 pub fn check_limits(settings: &Settings) -> anyhow::Result<()> {

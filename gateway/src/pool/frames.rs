@@ -99,10 +99,8 @@ impl Lane {
         noodle.last_used = now;
         noodle.charge.set(self.footprint(noodle));
         let report = self.report_so_far(noodle);
-        if let Some(call) = noodle.calls.front_mut() {
-            if call.needs_early_record() {
-                call.record(call.outcome_so_far(), &report, false);
-            }
+        if let Some(call) = noodle.calls.front_mut().filter(|call| call.needs_early_record()) {
+            call.record(call.outcome_so_far(), &report, false);
         }
         if noodle.is_stalled || !noodle.is_ready {
             // It may be waiting for room in the ring.

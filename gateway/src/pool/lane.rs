@@ -20,8 +20,10 @@ use tokio::sync::oneshot;
 
 /// Waiting this long behind other calls is cheaper than waking another noodle. All times are in nanoseconds.
 const CHEAP_WAIT: u64 = 200_000;
+/// One noodle gets through calls this short about as fast as its shard can serve them.
+const TINY: u64 = 20_000;
 /// The most work that is written into one noodle's ring, and the most calls.
-const RING_WORK: u64 = 1_000_000;
+const RING_WORK: u64 = 2_000_000;
 const RING_CALLS: u64 = 64;
 /// Calls that usually take less than this are short, even if they take more than a quantum.
 const ORDINARY: u64 = 1_500_000;
@@ -126,7 +128,7 @@ impl Lane {
         let least_busy = state.busy.iter().map(|id| (state.noodles[id].calls.len() as u64, *id)).min();
         let depth = (RING_WORK / typical).clamp(2, RING_CALLS);
         let has_room = least_busy.filter(|(calls, _)| !stalls && *calls < depth);
-        if let Some((_, id)) = has_room.filter(|(calls, _)| calls * typical < CHEAP_WAIT) {
+        if let Some((_, id)) = has_room.filter(|(calls, _)| typical < TINY || calls * typical < CHEAP_WAIT) {
             return Some(id);
         }
         if stalls || least_busy.is_none() || self.has_free_core() {
