@@ -57,6 +57,8 @@ struct Core {
     turns: turns::Turns,
     budget: budget::Budget,
     metrics: metrics::Metrics,
+    /// Waits here until the gateway opens.
+    listener: parking_lot::Mutex<Option<ingress::Listener>>,
     is_open: AtomicBool,
     stopping: CancellationToken,
     connections: TaskTracker,
@@ -70,7 +72,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Binds the listener and starts the workers. Calls are refused until [`Gateway::open`].
+    /// Binds the listener and starts the workers. Connections are refused until [`Gateway::open`].
     pub fn start(mut settings: Settings, ledger: Arc<Ledger>, backend: Arc<dyn Backend>) -> anyhow::Result<Gateway> {
         ingress::check_limits(&settings)?;
         raise_descriptor_limit();
@@ -87,6 +89,7 @@ impl Gateway {
             turns: turns::Turns::new(cores),
             budget: budget::Budget::new(settings.memory_budget),
             directory: directory::Directory::default(),
+            listener: Some(listener).into(),
             is_open: AtomicBool::new(false),
             stopping: CancellationToken::new(),
             connections: TaskTracker::new(),
@@ -97,7 +100,6 @@ impl Gateway {
             metrics,
         }));
         core.shards.iter().for_each(|shard| shard.attend(core));
-        listener.serve(core)?;
         Ok(Gateway { core, address })
     }
 
@@ -107,8 +109,9 @@ impl Gateway {
     }
 
     /// Starts taking calls.
-    pub fn open(&self) {
+    pub fn open(&self) -> anyhow::Result<()> {
         self.core.is_open.store(true, Relaxed);
+        self.core.listener.lock().take().map_or(Ok(()), |listener| listener.serve(self.core))
     }
 
     /// Adds a tenant, or changes its standing and quotas.

@@ -87,7 +87,7 @@ fn start_gateway(folder: &Path) -> Gateway {
         weight: 1,
         request_body_bytes: 0,
     });
-    gateway.open();
+    gateway.open().unwrap();
     gateway
 }
 

@@ -12,3 +12,5 @@ mod recovery;
 mod resumable;
 mod scheduler;
 mod serving;
+
+mod platform;

@@ -132,7 +132,7 @@ impl Server {
             self.compiled(&waiting).await?;
         }
         control.gateway.set_sole_function(sole.map(Name::to_string));
-        control.gateway.open();
+        control.gateway.open()?;
         control.node.set_ready(true);
         control.work.spawn(cron::run(control.clone()));
         Ok(())

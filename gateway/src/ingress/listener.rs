@@ -3,6 +3,7 @@
 use super::connection;
 use crate::{Core, Settings};
 use anyhow::Context;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -23,11 +24,15 @@ pub struct Listener {
 }
 
 impl Listener {
+    /// Takes the address, but refuses connections until [`Listener::serve`]. A load balancer sends a refused
+    /// connection's request to another node, whereas it would pass an error response on to the client.
     pub fn bind(settings: &Settings) -> anyhow::Result<Listener> {
         let tls = settings.tls.as_ref().map(crate::tls::acceptor).transpose()?;
-        let socket = std::net::TcpListener::bind(settings.listen)
-            .with_context(|| format!("can't listen on {}. Choose another address with --listen", settings.listen))?;
-        rustix::net::listen(&socket, BACKLOG)?;
+        let family = if settings.listen.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let socket = std::net::TcpListener::from(socket);
+        rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+        rustix::net::bind(&socket, &settings.listen).with_context(|| unavailable(settings.listen))?;
         // Accepted sockets inherit this.
         rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
         socket.set_nonblocking(true)?;
@@ -38,7 +43,8 @@ impl Listener {
         self.socket.local_addr()
     }
 
-    pub fn serve(self, core: &'static Core) -> io::Result<()> {
+    pub fn serve(self, core: &'static Core) -> anyhow::Result<()> {
+        rustix::net::listen(&self.socket, BACKLOG).with_context(|| unavailable(core.settings.listen))?;
         let open: Arc<[AtomicUsize]> = core.shards.iter().map(|_| AtomicUsize::new(0)).collect();
         for shard in core.shards.iter().step_by(SHARDS_PER_ACCEPTOR) {
             let _entered = shard.runtime.enter();
@@ -48,6 +54,10 @@ impl Listener {
         }
         Ok(())
     }
+}
+
+fn unavailable(address: SocketAddr) -> String {
+    format!("can't listen on {address}. Choose another address with --listen")
 }
 
 async fn accept(core: &'static Core, listener: TcpListener, tls: Option<TlsAcceptor>, open: Arc<[AtomicUsize]>) {

@@ -30,8 +30,10 @@ impl Credentials {
         if let (Some(url), Some(token)) = (&url, &token) {
             return Ok(Self { url: url.clone(), token: token.clone() });
         }
-        let saved = Self::saved()?;
-        let data = data.map_or_else(default_data_folder, Ok)?;
+        Self::choose(url, token, Self::saved()?, &data.map_or_else(default_data_folder, Ok)?)
+    }
+
+    fn choose(url: Option<String>, token: Option<String>, saved: Option<Self>, data: &Path) -> Result<Self> {
         let local = fs::read_to_string(data.join(ADMIN_URL_FILE)).unwrap_or_else(|_| "http://127.0.0.1:8081".into());
         let url = url.or_else(|| saved.as_ref().map(|saved| saved.url.clone())).unwrap_or_else(|| local.clone());
         let server = parse_url(&url)?;
@@ -86,4 +88,23 @@ pub fn write_private(path: &Path, mut contents: impl io::Read) -> io::Result<u64
     file.persist(&path)?;
     fs::File::open(folder)?.sync_all()?;
     Ok(length)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_token_is_never_chosen_for_another_server() {
+        let data = tempfile::tempdir().unwrap();
+        fs::write(data.path().join(OPERATOR_TOKEN_FILE), "local").unwrap();
+        let token_for = |url: &str| {
+            let saved = Credentials { url: "https://admin.example".into(), token: "saved".into() };
+            Credentials::choose(Some(url.into()), None, Some(saved), data.path()).ok().map(|chosen| chosen.token)
+        };
+        assert_eq!(token_for("https://ADMIN.example/").as_deref(), Some("saved"));
+        assert_eq!(token_for("http://127.0.0.1:8081").as_deref(), Some("local"));
+        assert_eq!(token_for("https://other.example"), None);
+        assert_eq!(token_for("http://admin.example"), None);
+    }
 }

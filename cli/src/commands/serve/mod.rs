@@ -17,6 +17,7 @@ use crate::output;
 use crate::project::{self, Project};
 
 #[derive(clap::Args)]
+#[command(args_override_self = true)]
 pub struct Serve {
     /// Components and project folders to deploy to the tenant `default`
     #[arg(value_name = "FILE.wasm | DIR")]

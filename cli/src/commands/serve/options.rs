@@ -87,6 +87,10 @@ pub struct Options {
     #[arg(long, env = "LINGUINE_IDLE_TIMEOUT", value_name = "TIME")]
     #[serde(alias = "idle-timeout")]
     pub idle_timeout: Option<Span>,
+    /// How long a paused call, or a finished one's response, waits for a retry [default: 5min]
+    #[arg(long, env = "LINGUINE_RESUMABLE_TIMEOUT", value_name = "TIME")]
+    #[serde(alias = "resumable-timeout")]
+    pub resumable_timeout: Option<Span>,
     /// How long a client may take over a request's head, or stay idle [default: 30s]
     #[arg(long, env = "LINGUINE_HEADER_TIMEOUT", value_name = "TIME")]
     #[serde(alias = "header-timeout")]
@@ -186,6 +190,10 @@ impl Options {
             url_bytes: self.url_size.or(file.url_size).map_or(default.url_bytes, |size| size.0 as usize),
             header_timeout: self.header_timeout.or(file.header_timeout).map_or(default.header_timeout, Duration::from),
             idle_timeout: self.idle_timeout.or(file.idle_timeout).map_or(default.idle_timeout, Duration::from),
+            resumable_timeout: self
+                .resumable_timeout
+                .or(file.resumable_timeout)
+                .map_or(default.resumable_timeout, Duration::from),
             ..default
         };
         ensure!(gateway.quantum >= Duration::from_micros(50), "the quantum is too short: make it at least 50us");

@@ -14,7 +14,8 @@ use http::{HeaderValue, StatusCode, header};
 use prometheus::TextEncoder;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
-use tenant_sdk::api::{PREFIX, Problem};
+use tenant_sdk::api::{PREFIX, Problem, RoutePattern};
+use tenant_sdk::manifest::EnvName;
 use tokio::io::AsyncWriteExt;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
@@ -93,8 +94,12 @@ async fn finish(mut response: Response) -> Response {
 }
 
 fn preamble() -> OpenApi {
+    // These schemas are in no request's or reply's body, which is where the others are found.
     #[derive(utoipa::OpenApi)]
-    #[openapi(info(title = "linguine", description = "The admin API"), components(schemas(Problem)))]
+    #[openapi(
+        info(title = "linguine", description = "The admin API"),
+        components(schemas(Problem, EnvName, RoutePattern))
+    )]
     struct Preamble;
 
     let mut description = <Preamble as utoipa::OpenApi>::openapi();

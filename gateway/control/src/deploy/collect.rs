@@ -40,9 +40,7 @@ async fn collect(control: &Arc<Control>) -> Result<bool> {
          AND NOT EXISTS (SELECT 1 FROM versions WHERE tenant = components.tenant AND component = hash)",
     );
     for (tenant, hash) in abandoned.bind(store::ago(PERIOD)).fetch_all(control.store.reader()).await? {
-        let mut change = control.store.change().await?;
-        components::release(control, &mut change, &tenant, &[hash]).await?;
-        change.commit(&control.store).await?;
+        components::discard(control, &tenant, &hash).await?;
     }
     crate::logs::expire(control).await?;
     control.store.shrink().await?;

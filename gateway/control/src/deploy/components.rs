@@ -71,6 +71,13 @@ pub async fn get(control: &Control, tenant: &str, hash: &str) -> Result<File> {
     Ok(file.into_std().await)
 }
 
+/// Deletes an upload, unless a version uses it.
+pub async fn discard(control: &Control, tenant: &str, hash: &str) -> Result<()> {
+    let mut change = control.store.change().await?;
+    release(control, &mut change, tenant, &[hash.to_owned()]).await?;
+    change.commit(&control.store).await.map(drop)
+}
+
 /// Deletes those of `hashes` that no version uses, and gives their bytes back to the tenant.
 pub async fn release(control: &Control, change: &mut Change, tenant: &str, hashes: &[String]) -> Result<()> {
     for hash in hashes {
@@ -82,6 +89,7 @@ pub async fn release(control: &Control, change: &mut Change, tenant: &str, hashe
         );
         if let Some(bytes) = delete.bind(tenant).bind(hash).fetch_optional(change.db()).await? {
             tenants::add_stored(change.db(), &control.config.limits, tenant, -bytes).await?;
+            control.artifacts.collect_soon();
         }
     }
     Ok(())

@@ -153,7 +153,10 @@ async fn deploy(
     let artifact = compile_stored(control, tenant, hash).await?;
     let candidate = node::version_spec(artifact.to_path_buf(), settings, &limits, secrets.values().next());
     let turn = admission.lane.trying.lock().await;
-    control.gateway.trial(tenant, &candidate).await?;
+    if let Err(refusal) = control.gateway.trial(tenant, &candidate).await {
+        components::discard(control, tenant, hash).await?;
+        return Err(refusal.into());
+    }
     drop(turn);
 
     // Other changes may have come in meanwhile, so the checks are made again where nothing can.

@@ -36,20 +36,27 @@ impl Store {
     /// Opens the SQLite file at `path`, and brings its tables up to date.
     pub async fn embedded(path: &Path) -> anyhow::Result<Self> {
         // SQLite gives its journals the mode of this file.
-        create_private_file(path)?;
+        let is_new = create_private_file(path)?.metadata()?.len() == 0;
         let file = Url::from_file_path(path).ok().context("the store's path is not absolute")?;
         let url = format!("sqlite://{}", file.path());
         let pool = |size, setup: &'static str| {
-            let options = pool_options(size).acquire_timeout(Duration::from_secs(60)).test_before_acquire(false);
+            let options = AnyPoolOptions::new()
+                .max_connections(size)
+                .acquire_timeout(Duration::from_secs(60))
+                .test_before_acquire(false);
             let options = options.idle_timeout(None).max_lifetime(None).after_connect(move |connection, _| {
                 Box::pin(async move { sqlx::raw_sql(setup).execute(connection).await.map(drop) })
             });
             options.connect(&url)
         };
         let unusable = || format!("cannot open the store {}", path.display());
-        let durable = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-                       PRAGMA journal_size_limit = 16777216";
-        let writer = pool(1, durable).await.with_context(unusable)?;
+        let format = if is_new {
+            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"
+        } else {
+            "PRAGMA journal_mode = WAL"
+        };
+        connect_once(&url, format).await.with_context(unusable)?;
+        let writer = pool(1, "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216").await?;
         schema::migrate(&writer, false).await.with_context(unusable)?;
         Ok(Self { reader: pool(4, "PRAGMA query_only = ON").await?, writer, cluster: None })
     }
@@ -61,17 +68,15 @@ impl Store {
         // A node that freezes in a transaction must not keep its locks from the others.
         const SETUP: &str = "SET idle_in_transaction_session_timeout = '30s'; SET client_min_messages = warning";
         let pool = || {
-            let options = pool_options(4).acquire_timeout(Duration::from_secs(3));
+            let options = AnyPoolOptions::new().max_connections(4).acquire_timeout(Duration::from_secs(3));
             options.after_connect(|connection, _| {
                 Box::pin(async move { sqlx::raw_sql(SETUP).execute(connection).await.map(drop) })
             })
         };
-        let (reader, writer) = (pool().connect_lazy(url)?, pool().connect_lazy(url)?);
-        // A pool retries until it times out, and so hides the cause.
-        let first = <Connection as sqlx::Connection>::connect(url);
         let unreachable = "cannot connect to PostgreSQL: check that it is running, and the URL given as --store";
-        let first = tokio::time::timeout(Duration::from_secs(10), first).await.context(unreachable)?;
-        sqlx::Connection::close(first.context(unreachable)?).await?;
+        let first = tokio::time::timeout(Duration::from_secs(30), connect_once(url, SETUP));
+        first.await.context(unreachable)?.context(unreachable)?;
+        let (reader, writer) = (pool().connect_lazy(url)?, pool().connect_lazy(url)?);
         schema::migrate(&writer, true).await?;
         Ok(Self { reader, writer, cluster: Some(url.to_owned()) })
     }
@@ -119,9 +124,12 @@ impl Store {
     }
 }
 
-fn pool_options(size: u32) -> AnyPoolOptions {
+/// Runs `sql` on a connection of its own. A pool would retry a failure until it timed out, and so hide the cause.
+async fn connect_once(url: &str, sql: &'static str) -> sqlx::Result<()> {
     sqlx::any::install_default_drivers();
-    AnyPoolOptions::new().max_connections(size)
+    let mut connection = <Connection as sqlx::Connection>::connect(url).await?;
+    sqlx::raw_sql(sql).execute(&mut connection).await?;
+    sqlx::Connection::close(connection).await
 }
 
 /// The present, as the store keeps times.

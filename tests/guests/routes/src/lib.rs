@@ -72,7 +72,10 @@ pub async fn serve<C: Call>(mut call: C) {
     let (route, query) = Query::split(&target);
     let call = &mut call;
     let answer = match route {
-        "" => "hello".into(),
+        "" => {
+            log_cron(&call.head());
+            "hello".into()
+        }
         // Takes any path below it.
         "inspect" => return reply(call, 200, &inspect(&call.head())).await,
         // Each parameter becomes a header of the response.
@@ -232,4 +235,13 @@ macro_rules! text_conversions {
             }
         }
     };
+}
+
+/// Logs a call that cron made.
+fn log_cron(head: &Head) {
+    let header =
+        |name| head.headers.iter().find(|(key, _)| key == name).map(|(_, value)| String::from_utf8_lossy(value));
+    if let (Some(expression), Some(time)) = (header("linguine-cron"), header("linguine-cron-time")) {
+        println!("{} for {expression} due at {time}", head.method);
+    }
 }
