@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::{Builder, Running, Server, run, wait_until};
+use crate::{Builder, Process, Running, Server, run, wait_until};
 
 /// PostgreSQL refuses to run as root, so root runs it as this user and group.
 const NOBODY: u32 = 65534;
@@ -82,6 +82,10 @@ impl Postgres {
             running.process().signal(Signal::INT);
             running.wait_for_exit();
         }
+    }
+
+    pub fn processes(&self) -> Vec<Process> {
+        self.running.lock().unwrap().iter().flat_map(|running| running.process().family()).collect()
     }
 
     fn folder(&self) -> &Path {

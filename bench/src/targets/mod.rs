@@ -9,6 +9,7 @@ mod http;
 mod noodle_start;
 mod preemption;
 mod soak;
+mod store;
 mod time_isolation;
 
 use crate::Bench;
@@ -37,5 +38,7 @@ pub const ALL: &[(&str, Measure)] = &[
     ("reports", billing::reports),
     ("T15", capabilities::buckets_and_calls),
     ("T16", density::idle_cpu),
+    ("start", store::start_with_many_functions),
+    ("postgres", store::on_postgres),
     ("soak", soak::soak),
 ];
