@@ -152,7 +152,13 @@ pub fn reports(bench: &Bench) -> Vec<Row> {
     drop(ledger);
     let catching_up = stats::micros(|| {
         server.start_again();
-        assert_eq!(total(&server, "invocations"), records as f64);
+        let mut counted = 0.0;
+        while counted < records as f64 {
+            let before = counted;
+            counted =
+                harness::wait_for("the roll-up", || Some(total(&server, "invocations")).filter(|now| *now > before));
+        }
+        assert_eq!(counted, records as f64);
     });
     let commands: [&[&str]; 7] = [
         &["invocations"],

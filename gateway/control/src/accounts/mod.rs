@@ -69,8 +69,8 @@ pub async fn start(control: &Arc<Control>) -> anyhow::Result<()> {
 }
 
 /// Hands the rest of the ledger over to the store, once the last call has ended.
-pub async fn finish(control: &Control) {
-    if !settle(control).await {
+pub async fn finish(control: &Arc<Control>) {
+    if !rollup::settle_fully(control.clone()).await {
         tracing::warn!("some usage is only in this node's ledger: start it again with the same --data to bill that");
     }
     if let Err(error) = on_ledger(control, billing::Ledger::sync).await.and_then(|synced| Ok(synced?)) {

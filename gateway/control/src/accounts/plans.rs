@@ -1,5 +1,7 @@
 //! The operator's price plans, and which plan and cap each tenant has.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::{Path, Query};
 use billing::{NamedPlan, Plan};
@@ -56,7 +58,7 @@ pub async fn subscribe(db: &mut Connection, tenant: &str, patch: &TenantPatch) -
 }
 
 /// Rolls up and checks the caps at once, if the patch concerns them.
-pub async fn settle_for(control: &Control, patch: &TenantPatch) {
+pub async fn settle_for(control: &Arc<Control>, patch: &TenantPatch) {
     if patch.plan.is_some() || patch.cap.is_some() {
         settle(control).await;
     }

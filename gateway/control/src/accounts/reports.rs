@@ -1,6 +1,7 @@
 //! Usage and invoices, from the store's totals, and so for a whole cluster.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, Query};
@@ -39,10 +40,11 @@ pub async fn check_known(db: &mut Connection, tenant: &str) -> Result<()> {
 }
 
 /// Rolls up this node's ledger, and says whose usage the store may still lack.
-async fn catch_up(control: &Control) -> Result<Vec<String>> {
+async fn catch_up(control: &Arc<Control>) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     if !settle(control).await {
-        warnings.push("recent usage is left out, since it cannot be stored yet: see the server's log".into());
+        warnings
+            .push("recent usage is left out, since it is not stored yet: try again, or see the server's log".into());
     }
     for (node, _) in cluster::peers(control).await?.into_iter().filter(|(node, _)| !node.live) {
         warnings.push(format!("node {} does not answer, so its last usage may be left out until it is back", node.id));

@@ -23,6 +23,8 @@ const TICK: Duration = Duration::from_millis(200);
 const STORE_EVERY: Duration = Duration::from_millis(900);
 /// How often everything is read from the store afresh, in case it was restored or failed over.
 const RELOAD_EVERY: Duration = Duration::from_secs(60);
+/// How long a request, or the server's start, waits for the roll-up.
+const PATIENCE: Duration = Duration::from_secs(10);
 const STORE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -61,8 +63,14 @@ pub async fn run(control: Arc<Control>) {
 
 /// Brings the store up to date with all that this node has flushed, and the caps with the store. Returns whether that
 /// worked; if not, the cause is logged, and the records wait in the ledger.
-pub async fn settle(control: &Control) -> bool {
-    control.accounts.rollup.lock().await.settle(control).await
+pub async fn settle_fully(control: Arc<Control>) -> bool {
+    control.accounts.rollup.lock().await.settle(&control).await
+}
+
+/// Like [`settle_fully`], but a long backlog is left to be worked off in the background, which counts as failure.
+pub async fn settle(control: &Arc<Control>) -> bool {
+    let settling = tokio::spawn(control.stopped.clone().run_until_cancelled_owned(settle_fully(control.clone())));
+    matches!(timeout(PATIENCE, settling).await, Ok(Ok(Some(true))))
 }
 
 /// The store's cursors for `segments`.
@@ -106,6 +114,7 @@ impl Rollup {
             }
             // What could be read is stored even if some segment could not.
             let read = self.read_ledger(control).await;
+            self.enforce_caps(control);
             let Some(books) = &mut self.books else { return read.map(drop) };
             let has_more = books.tally.is_full();
             if !in_time(books.store(control)).await? {
