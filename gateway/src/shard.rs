@@ -65,6 +65,7 @@ impl Shard {
                 self.flush();
                 if self.index == 0 {
                     core.budget.enforce(core);
+                    core.turns.sweep(now);
                 }
             }
         });

@@ -5,9 +5,11 @@
 //! calls never come here: they read two atomics, and the kernel runs them between the long calls' quanta.
 
 use crate::tenant::Tenant;
+use crate::workers::{Life, Process};
 use isolation::clock;
 use parking_lot::Mutex;
 use protocol::channel::{Signals, Turn};
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -17,8 +19,13 @@ const MEMORY: u64 = 1_000_000_000;
 /// What a turn in progress counts for when the next is given out, in nanoseconds.
 const ADVANCE: u64 = 1_000_000;
 
+/// After this many nanoseconds a turn is taken away, if the noodle hasn't given it up.
+const LONGEST_TURN: u64 = 100_000_000;
+
 pub struct Turns {
     cores: usize,
+    /// The cores that the server may use.
+    allowed: CpuSet,
     long_calls: AtomicUsize,
     /// When a call last held its turn for long. One that only just outlasts its quantum is noise.
     last_long: AtomicU64,
@@ -44,14 +51,24 @@ struct Share {
 
 struct Caller {
     noodle: u64,
+    life: Arc<Life>,
     signals: Signals,
     is_new: bool,
+    /// When its turn began.
+    since: u64,
 }
 
 impl Turns {
     pub fn new(cores: usize) -> Turns {
         let (long_calls, last_long, brisk_until, shares) = Default::default();
-        Turns { cores, long_calls, last_long, brisk_until, shares }
+        Turns {
+            cores,
+            allowed: sched_getaffinity(None).unwrap_or_default(),
+            long_calls,
+            last_long,
+            brisk_until,
+            shares,
+        }
     }
 
     pub fn long_calls(&self) -> usize {
@@ -81,7 +98,7 @@ impl Turns {
     }
 
     /// Queues a noodle's call for a turn, ending any that it has.
-    pub fn want(&self, tenant: &Arc<Tenant>, noodle: u64, signals: &Signals) {
+    pub fn want(&self, tenant: &Arc<Tenant>, noodle: &Process, signals: &Signals) {
         self.change(|tenants| {
             let floor = tenants.iter().map(|share| share.virtual_time).min().unwrap_or(0);
             let place = tenants.iter().position(|share| Arc::ptr_eq(&share.tenant, tenant)).unwrap_or_else(|| {
@@ -98,8 +115,14 @@ impl Turns {
             });
             let share = &mut tenants[place];
             share.weight = tenant.spec.load().weight.max(1).into();
-            let is_new = !share.remove(noodle);
-            share.waiting.push_back(Caller { noodle, signals: signals.clone(), is_new });
+            let is_new = !share.remove(noodle.id);
+            share.waiting.push_back(Caller {
+                noodle: noodle.id,
+                life: noodle.life.clone(),
+                signals: signals.clone(),
+                is_new,
+                since: 0,
+            });
         });
     }
 
@@ -114,6 +137,20 @@ impl Turns {
         });
     }
 
+    /// Ends any turn that has been kept for too long while others wait.
+    pub fn sweep(&self, now: u64) {
+        if self.long_calls() > self.cores {
+            self.change(|tenants| {
+                for share in tenants {
+                    let overdue: Vec<_> =
+                        share.running.extract_if(.., |caller| caller.since + LONGEST_TURN < now).collect();
+                    overdue.iter().for_each(|caller| caller.signals.set_turn(Turn::Hold));
+                    share.waiting.extend(overdue);
+                }
+            });
+        }
+    }
+
     /// Charges the running turns, makes a change, gives out the free turns, and tells each call where it stands.
     fn change(&self, change: impl FnOnce(&mut Vec<Share>)) {
         let Shares { tenants, settled } = &mut *self.shares.lock();
@@ -125,11 +162,15 @@ impl Turns {
 
         let running: usize = tenants.iter().map(|share| share.running.len()).sum();
         for _ in running..self.cores {
-            let waiting = tenants.iter_mut().filter(|share| !share.waiting.is_empty());
-            let behind =
-                waiting.min_by_key(|share| share.virtual_time + ADVANCE * share.running.len() as u64 / share.weight);
-            let Some(share) = behind else { break };
-            share.grant();
+            let waiting = tenants.iter().enumerate().filter(|(_, share)| !share.waiting.is_empty());
+            let behind = waiting
+                .min_by_key(|(_, share)| share.virtual_time + ADVANCE * share.running.len() as u64 / share.weight);
+            let Some((place, _)) = behind else { break };
+            let next = tenants[place].next();
+            if next.signals.turn() == Turn::Hold {
+                self.wake_on_free_core(&next, tenants);
+            }
+            tenants[place].running.push(Caller { since: now, ..next });
         }
         let calls = tenants.iter().map(Share::calls).sum();
         self.long_calls.store(calls, Relaxed);
@@ -144,6 +185,29 @@ impl Turns {
                 signals.set_turn(if calls > self.cores { Turn::Share } else { Turn::Run });
                 signals.noodle_bell().ring();
             }
+        }
+    }
+
+    /// Left to itself, the kernel often wakes a call on the core that it last had, behind another long call, and lets
+    /// the free one idle for milliseconds. So the call is tied to a free core for the moment of its waking.
+    fn wake_on_free_core(&self, caller: &Caller, tenants: &[Share]) {
+        let Some(pid) = caller.life.pid.get().filter(|_| caller.life.end.get().is_none()) else { return };
+        let running = tenants.iter().flat_map(|share| &share.running);
+        let is_taken = |core| running.clone().any(|other| other.signals.core().load(Relaxed) as usize == core);
+        let mut free = CpuSet::new();
+        let allowed =
+            (0..CpuSet::MAX_CPU).filter(|core| self.allowed.is_set(*core)).take(self.allowed.count() as usize);
+        let untaken: Vec<_> = allowed.filter(|core| !is_taken(*core)).collect();
+        untaken.iter().for_each(|core| free.set(*core));
+        if let [only] = untaken[..] {
+            caller.signals.core().store(only as u32, Relaxed);
+        }
+        // If this is refused, the kernel chooses after all.
+        let pid = Pid::from_raw(*pid as i32);
+        if pid.is_some() && sched_setaffinity(pid, &free).is_ok() {
+            caller.signals.set_turn(Turn::Share);
+            caller.signals.noodle_bell().ring();
+            let _ = sched_setaffinity(pid, &self.allowed);
         }
     }
 }
@@ -164,9 +228,9 @@ impl Share {
     }
 
     /// A call that has had no turn yet may need only one, so every other turn goes to such a call first.
-    fn grant(&mut self) {
+    fn next(&mut self) -> Caller {
         let new = self.waiting.iter().position(|caller| caller.is_new).filter(|_| !self.was_overtaken);
         self.was_overtaken = new.is_some_and(|place| place > 0);
-        self.running.extend(self.waiting.remove(new.unwrap_or(0)));
+        self.waiting.remove(new.unwrap_or(0)).expect("a call is waiting")
     }
 }

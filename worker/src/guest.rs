@@ -101,7 +101,8 @@ impl Function {
             Export::Proxy(indices) => Handler::Proxy(indices.load(&mut store, &instance)?),
             Export::Service(indices) => Handler::Service(indices.load(&mut store, &instance)?),
         };
-        Ok(Instance { flavour: self.flavour, store, handler })
+        let has_suspended_task = self.flavour == Flavour::Concurrent && self.start.is_some();
+        Ok(Instance { flavour: self.flavour, store, handler, has_suspended_task })
     }
 }
 
@@ -110,6 +111,8 @@ pub struct Instance {
     flavour: Flavour,
     store: Store<Host>,
     handler: Handler,
+    /// Once wasmtime has run a call concurrently, it keeps a task suspended on a stack that rollback doesn't restore.
+    pub has_suspended_task: bool,
 }
 
 enum Handler {

@@ -28,10 +28,6 @@ impl Stacks {
     pub fn range(&self) -> Range<usize> {
         self.0.range()
     }
-
-    pub fn in_use() -> usize {
-        taken().iter().filter(|taken| **taken).count()
-    }
 }
 
 fn taken() -> std::sync::MutexGuard<'static, [bool; SLOTS]> {

@@ -77,6 +77,8 @@ pub struct Call {
     pub(super) others: Vec<Opened>,
     pub(super) streamed_in: Option<Arc<AtomicU64>>,
     pub(super) requests: u32,
+    /// Bytes of the response that had no reader, and that the noodle hasn't been given credit for.
+    pub(super) dropped: usize,
     pub(super) has_stalled: bool,
     /// Why the gateway is ending it.
     pub(super) verdict: Option<Outcome>,
@@ -148,6 +150,7 @@ impl Call {
             others: Vec::new(),
             streamed_in: None,
             requests: 0,
+            dropped: 0,
             has_stalled: false,
             verdict: None,
             status: None,
@@ -279,7 +282,12 @@ impl Call {
 
     /// Whether the client has been, or is about to be, sent the last of a response that the ledger doesn't know of.
     pub(super) fn needs_early_record(&self) -> bool {
-        self.state != Progress::Sending && self.recorded.is_none()
+        self.has_answered() && self.recorded.is_none()
+    }
+
+    /// Whether its response has ended, whole or not.
+    pub(super) fn has_answered(&self) -> bool {
+        self.state != Progress::Sending
     }
 
     /// How the call stands if its handler returns now.

@@ -2,7 +2,7 @@
 
 use super::call::{Opened, Sending};
 use super::lane::State;
-use super::noodle::{Noodle, Violation};
+use super::noodle::{MOST_CYCLES, Noodle, Violation};
 use super::outflow::Broken;
 use super::{Call, Inlet, Lane, Lineage, Outflow};
 use crate::egress;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use isolation::clock;
-use protocol::{Ending, Exchange, Failure, Part, Report, Up, WINDOW, head};
+use protocol::{CHUNK, Ending, Exchange, Failure, MAX_HEAD, Part, Report, Up, WINDOW, head};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
@@ -20,8 +20,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// How many frames one noodle gets before the thread's other tasks have their turn.
 const FRAMES_AT_ONCE: usize = 1024;
-/// More unsent events than credit could ever allow.
-const MOST_UNSENT: usize = 1 << 20;
 
 /// How much of what a function printed as it started is kept, to explain a failure.
 const START_LOG_BYTES: usize = 4096;
@@ -115,13 +113,13 @@ impl Lane {
     }
 
     /// What is known of the running call without its own report.
-    pub(super) fn report_so_far(&self, noodle: &Noodle) -> Report {
+    pub(super) fn report_so_far(&self, noodle: &mut Noodle) -> Report {
         let started = noodle.calls.front().map_or(0, |call| call.arrival());
-        Report { guest_cycles: noodle.channel.signals.progress().load(Relaxed), started, ..Report::default() }
+        Report { guest_cycles: noodle.progress(), started, ..Report::default() }
     }
 
     fn on_frame(self: &Arc<Self>, noodle: &mut Noodle, message: Up, tail: Bytes) -> Result<News, Violation> {
-        let (turns, id) = (&self.version.core.turns, noodle.process.id);
+        let turns = &self.version.core.turns;
         if !noodle.is_ready {
             return match message {
                 Up::Ready => Ok(News::Ready),
@@ -139,7 +137,9 @@ impl Lane {
                 _ => Err(Violation("it spoke of a call before it had started")),
             };
         }
-        if noodle.unsent_events() > MOST_UNSENT {
+        // More than credit allows all of its exchanges together.
+        let most_unsent = (self.version.spec.limits.outbound_requests as usize + 3) * (WINDOW + 2 * MAX_HEAD);
+        if noodle.unsent_bytes > most_unsent {
             return Err(Violation("it asks for events that it never reads"));
         }
         let call = noodle.calls.front_mut().ok_or(Violation("it spoke of a call that it doesn't have"))?;
@@ -171,14 +171,16 @@ impl Lane {
             Up::WantTurn => {
                 noodle.is_long = true;
                 self.version.core.metrics.preemptions.inc();
-                turns.want(&self.version.tenant, id, &noodle.channel.signals);
+                turns.want(&self.version.tenant, &noodle.process, &noodle.channel.signals);
                 return Ok(News::Stalled);
             }
             Up::Blocked => {
                 self.end_turn(noodle);
                 return Ok(News::Stalled);
             }
-            Up::Exhausted(report) if call.is_resumable => {
+            // With its response ended, nobody is left to resume it.
+            Up::Exhausted(_) if call.is_resumable && call.has_answered() => noodle.cancel(Outcome::CpuLimit),
+            Up::Exhausted(report) if call.is_resumable && call.deadline != u64::MAX => {
                 call.deadline = u64::MAX;
                 call.record(Outcome::Paused, &self.within_reason(report), false);
                 call.pause();
@@ -194,7 +196,14 @@ impl Lane {
         let noodle = state.noodles.get_mut(&id).expect("the frame came from it");
         self.end_turn(noodle);
         let mut call = noodle.take_call().ok_or(Violation("it ended a call that it doesn't have"))?;
-        let (limits, report) = (&self.version.spec.limits, self.within_reason(report));
+        let (limits, mut report) = (&self.version.spec.limits, self.within_reason(report));
+        noodle.billed = noodle.billed.saturating_add(report.guest_cycles + report.host_cycles);
+        if noodle.calls.is_empty() {
+            // Nothing, unless it has reported less than it showed the audit.
+            let shortfall = noodle.progress();
+            (report.guest_cycles, noodle.billed) =
+                (report.guest_cycles + shortfall, noodle.billed.saturating_add(shortfall));
+        }
         let (outcome, reason) = match ending {
             Ending::Returned => {
                 (call.verdict.filter(|_| call.outcome_so_far() != Outcome::Ok).unwrap_or_else(|| call.returned()), None)
@@ -223,7 +232,6 @@ impl Lane {
 
     /// Keeps a false report from overflowing a sum. Reporting too much only costs the tenant that did it.
     fn within_reason(&self, report: Report) -> Report {
-        const MOST_CYCLES: u64 = 1 << 50;
         Report {
             guest_cycles: report.guest_cycles.min(MOST_CYCLES),
             host_cycles: report.host_cycles.min(MOST_CYCLES),
@@ -240,6 +248,9 @@ impl Lane {
         }
         noodle.calls.iter_mut().take(1).for_each(|call| call.has_stalled = true);
         noodle.recall()?.into_iter().rev().for_each(|call| state.backlog.push_front(call));
+        if noodle.calls.is_empty() {
+            return Err(Violation("it stalled a call that it hadn't started"));
+        }
         state.habits.note_stall(true);
         self.refile(state, id);
         if state.idle.is_empty() && state.busy.is_empty() && state.starting == 0 && !state.is_retired {
@@ -289,7 +300,9 @@ impl Lane {
         F: Future<Output = ()> + Send + 'static,
     {
         let call = noodle.calls.front_mut().expect("the frame is about it");
-        call.others.retain(|opened| !opened.task.is_finished());
+        // A callee may have answered and still be reading its request's body.
+        let is_sending = |opened: &Opened| opened.outgoing.as_ref().is_some_and(|sending| sending.pipe.is_flowing());
+        call.others.retain(|opened| !opened.task.is_finished() || is_sending(opened));
         // Besides its outbound requests it has its own body, and the one operation on a bucket that it waits for.
         let is_too_many = call.others.len() > self.version.spec.limits.outbound_requests as usize + 2;
         if is_too_many || exchange == Exchange::CALL || call.others.iter().any(|opened| opened.exchange == exchange) {
@@ -348,10 +361,13 @@ impl Noodle {
                     return Err(Violation("it answered twice"));
                 }
             }
-            (Part::Data, Exchange::CALL, _) => match call.write(tail) {
-                0 => {}
-                dropped => self.acknowledge(exchange, dropped),
-            },
+            (Part::Data, Exchange::CALL, _) => {
+                call.dropped += call.write(tail);
+                if call.dropped >= 2 * CHUNK {
+                    let dropped = std::mem::take(&mut call.dropped);
+                    self.acknowledge(exchange, dropped);
+                }
+            }
             (Part::End, Exchange::CALL, _) => call.end_response(headers(tail)?),
             (Part::Fail(_), Exchange::CALL, _) => call.break_off(
                 "the handler dropped its response's body unfinished, or wrote a length other than its content-length",

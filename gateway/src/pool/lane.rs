@@ -12,7 +12,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use isolation::clock;
 use parking_lot::Mutex;
-use protocol::{Exchange, Part};
+use protocol::{Exchange, Part, Report};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -110,6 +110,11 @@ impl Lane {
             && let Some(id) = self.choose(state, now)
             && let Some(call) = state.backlog.pop_front()
         {
+            if call.number != 0 && call.response.pipe.is_abandoned() {
+                // Its client left while it waited in another noodle's ring.
+                call.finish(Outcome::ClientGone, &Report::default());
+                continue;
+            }
             let pace = self.pace(&state.habits, now);
             let given = state.noodles.get_mut(&id).expect("a listed noodle exists").give(call, pace);
             if let Err(call) = given {
@@ -189,7 +194,8 @@ impl Lane {
 
     /// Takes a noodle out of the lane. Dropping it kills it.
     pub(super) fn remove(&self, state: &mut State, id: u64) -> Option<Box<Noodle>> {
-        let noodle = state.noodles.remove(&id)?;
+        let mut noodle = state.noodles.remove(&id)?;
+        self.end_turn(&mut noodle);
         self.unfile(state, id, noodle.filed_as);
         self.busy.store(state.busy.len(), Relaxed);
         self.size.store(state.noodles.len(), Relaxed);
@@ -251,7 +257,7 @@ impl Lane {
     /// Gives a paused call its CPU and wall limits again.
     pub(super) fn resume(&self, source: Source) {
         self.with_running(source, |noodle| {
-            let deadline = clock::after(clock::now(), self.version.spec.limits.wall);
+            let deadline = clock::after(clock::now(), self.version.spec.limits.wall).min(u64::MAX - 1);
             noodle.calls.iter_mut().take(1).for_each(|call| call.deadline = deadline);
             noodle.channel.signals.resumed_until().store(deadline, Relaxed);
             noodle.audit.allow_event();

@@ -20,6 +20,9 @@ use std::task::Context;
 use tokio::net::unix::pipe::Receiver;
 use tokio_util::task::AbortOnDropHandle;
 
+/// A bound on any count of cycles that a noodle gives, so that no sum of them overflows.
+pub const MOST_CYCLES: u64 = 1 << 50;
+
 /// The noodle has done something that its code never does.
 #[derive(Debug)]
 pub struct Violation(pub &'static str);
@@ -52,6 +55,7 @@ pub struct Noodle {
     last_number: u64,
     /// Events for the running call that didn't fit in their ring. Credit bounds them.
     outbox: VecDeque<(Down, Bytes)>,
+    pub unsent_bytes: usize,
     /// The end of what it printed as it started.
     pub start_log: Vec<u8>,
     pub is_ready: bool,
@@ -66,6 +70,9 @@ pub struct Noodle {
     /// The rings' positions when their pages were last freed.
     trimmed_at: u64,
     pub last_record: Option<Record<'static>>,
+    /// The most cycles that it has shown as its progress, and the sum of what its ended calls were billed.
+    shown: u64,
+    pub billed: u64,
     pub audit: Audit,
     /// What the audit found it to have hidden.
     pub unreported: Cycles,
@@ -106,6 +113,7 @@ impl Noodle {
             calls: VecDeque::new(),
             last_number: 0,
             outbox: VecDeque::new(),
+            unsent_bytes: 0,
             start_log: Vec::new(),
             is_ready: false,
             is_stalled: false,
@@ -116,6 +124,8 @@ impl Noodle {
             overdue_at: clock::after(now, spec.limits.start_wall()),
             trimmed_at: 0,
             last_record: None,
+            shown: 0,
+            billed: 0,
             audit: Audit::default(),
             unreported: Cycles(0),
             charge,
@@ -147,6 +157,12 @@ impl Noodle {
         while let std::task::Poll::Ready(Ok(())) = doorbell.poll_read_ready(context) {
             let _ = doorbell.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
         }
+    }
+
+    /// The cycles that it has shown, and that no ended call accounts for. What it has shown can't be taken back.
+    pub fn progress(&mut self) -> u64 {
+        self.shown = self.shown.max(self.channel.signals.progress().load(Relaxed));
+        self.shown.saturating_sub(self.billed).min(MOST_CYCLES)
     }
 
     pub fn stance(&self) -> Stance {
@@ -197,6 +213,7 @@ impl Noodle {
     /// Sends an event to the running call.
     pub fn send(&mut self, exchange: Exchange, part: Part, tail: Bytes) {
         let Some(call) = self.calls.front() else { return };
+        self.unsent_bytes += protocol::credit_for(tail.len());
         self.outbox.push_back((Down { call: call.number, exchange, part }, tail));
         self.audit.allow_event();
         self.flush_outbox();
@@ -205,7 +222,8 @@ impl Noodle {
     pub fn flush_outbox(&mut self) {
         let mut is_listening = false;
         while let Some((message, tail)) = self.outbox.front() {
-            if self.channel.down.push(&[protocol::encode(message, &mut [0; _]), tail]) == Ok(true) {
+            if self.channel.down.push(&[tail, message.encode(&mut [0; _])]) == Ok(true) {
+                self.unsent_bytes -= protocol::credit_for(tail.len());
                 self.outbox.pop_front();
             } else if std::mem::replace(&mut is_listening, true) {
                 break;
@@ -218,14 +236,10 @@ impl Noodle {
         }
     }
 
-    pub fn unsent_events(&self) -> usize {
-        self.outbox.len()
-    }
-
     /// Takes the running call off the noodle, with all that was queued for it.
     pub fn take_call(&mut self) -> Option<Box<Call>> {
         self.outbox.clear();
-        (self.is_stalled, self.overdue_at) = (false, u64::MAX);
+        (self.is_stalled, self.overdue_at, self.unsent_bytes) = (false, u64::MAX, 0);
         self.calls.pop_front()
     }
 

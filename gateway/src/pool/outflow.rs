@@ -56,6 +56,12 @@ impl Pipe {
         self.0.lock().is_abandoned
     }
 
+    /// Whether the body still has both a writer and a reader.
+    pub fn is_flowing(&self) -> bool {
+        let contents = self.0.lock();
+        contents.end.is_none() && !contents.is_abandoned
+    }
+
     pub fn answer(&self, answer: Answer) {
         self.write(|contents| contents.answer = Some(answer));
     }

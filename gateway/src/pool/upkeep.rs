@@ -162,11 +162,9 @@ impl Lane {
     fn lose(&self, state: &mut State, id: u64, reason: &str, cpu: Option<Duration>) {
         let Some(mut noodle) = self.remove(state, id) else { return };
         self.version.core.metrics.crashes.inc();
-        self.end_turn(&mut noodle);
         let unreported = self.audit(&mut noodle, clock::now(), cpu);
         noodle.recall().into_iter().flatten().rev().for_each(|call| state.backlog.push_front(call));
-        let mut report = self.report_so_far(&noodle);
-        report.guest_cycles = report.guest_cycles.min(1 << 50);
+        let mut report = self.report_so_far(&mut noodle);
         self.bill_unreported(&mut noodle, unreported, &mut report);
         while let Some(call) = noodle.take_call() {
             call.explain(reason);
@@ -204,7 +202,7 @@ impl Lane {
             return Cycles(0);
         };
         let frequency = core.ledger.frequency();
-        let progress = if noodle.calls.is_empty() { 0 } else { noodle.channel.signals.progress().load(Relaxed) };
+        let progress = noodle.progress();
         let finding = noodle.audit.close(
             now,
             kernel,
@@ -238,7 +236,7 @@ impl Lane {
     /// An error is a noodle to kill, with its violation if it can't merely have been starved of CPU.
     fn inspect(&self, noodle: &mut Noodle, now: u64) -> Result<(), Option<Violation>> {
         let is_idle = noodle.stance() == Stance::Idle;
-        // Frames that are waiting to be read would explain some of what the kernel has counted.
+        // Frames that are waiting to be read would earn it allowances.
         let is_due = now > noodle.audit.began + if is_idle { IDLE_WINDOW } else { BUSY_WINDOW };
         if is_due && (!noodle.channel.up.is_ready() || now > noodle.audit.began + 2 * IDLE_WINDOW) {
             noodle.unreported = self.audit(noodle, now, None);
@@ -252,10 +250,13 @@ impl Lane {
         if is_idle && is_due && now > noodle.last_used + TRIM_AFTER {
             noodle.trim();
         }
+        let used = if is_idle { 0 } else { noodle.progress() };
         if let Some(call) = noodle.calls.front_mut() {
-            let used =
-                self.version.core.ledger.frequency().duration(Cycles(noodle.channel.signals.progress().load(Relaxed)));
-            if !call.is_resumable && used > self.version.spec.limits.cpu + Duration::from_millis(500) {
+            let used = self.version.core.ledger.frequency().duration(Cycles(used));
+            if !call.is_resumable
+                && !noodle.channel.up.is_ready()
+                && used > self.version.spec.limits.cpu + Duration::from_millis(500)
+            {
                 call.verdict.get_or_insert(Outcome::CpuLimit);
                 return Err(Some(Violation("it ran past its CPU limit")));
             }

@@ -43,6 +43,8 @@ pub(super) fn noodle(orbits: Rules) -> Rules {
         (SYS_timer_settime, vec![]),
         // Letting the timer through again, after a call was abandoned inside a handler.
         (SYS_rt_sigprocmask, vec![case(&[(0, !0, SIG_UNBLOCK)])]),
+        // Telling the scheduler which core it is on, where the kernel offers no quicker way.
+        (SYS_getcpu, vec![]),
         // Finding which grown pages a call touched.
         (SYS_mincore, vec![]),
         // Receiving its function's descriptor, once.

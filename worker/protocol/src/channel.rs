@@ -116,7 +116,13 @@ impl Signals {
         self.0.half_word(152)
     }
 
-    /// The cycles that the running call had used when it was last stopped.
+    /// The core that the noodle's long call was last on.
+    pub fn core(&self) -> &AtomicU32 {
+        self.0.half_word(208)
+    }
+
+    /// The cycles of all the noodle's calls, up to when the latest was last stopped. It never falls, so it means the
+    /// same whether or not the gateway has read of a call's end.
     pub fn progress(&self) -> &AtomicU64 {
         self.0.word(192)
     }

@@ -75,6 +75,24 @@ pub struct Down {
     pub part: Part,
 }
 
+/// Here the message follows its tail and ends with its own length, so that a body's bytes start their buffer and can
+/// go to the guest without being moved.
+impl Down {
+    pub fn encode<'a>(&self, scratch: &'a mut Scratch) -> &'a [u8] {
+        let len = encode(self, scratch).len();
+        scratch[len] = len as u8;
+        &scratch[..=len]
+    }
+
+    pub fn decode(mut frame: Vec<u8>) -> Option<(Down, Bytes)> {
+        let len = frame.pop()?;
+        let start = frame.len().checked_sub(len.into())?;
+        let message = postcard::from_bytes(&frame[start..]).ok()?;
+        frame.truncate(start);
+        Some((message, frame.into()))
+    }
+}
+
 /// A piece of an exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Part {

@@ -57,7 +57,7 @@ pub fn receive() -> bool {
     let mut any = false;
     while let Ok(Some(frame)) = port::with(|port| port.channel.down.pop()) {
         any = true;
-        let Some((Down { call, exchange, part }, tail)) = protocol::decode(frame) else { continue };
+        let Some((Down { call, exchange, part }, tail)) = Down::decode(frame) else { continue };
         with(|state| match part {
             // Left over from a call that has ended.
             _ if call != state.call => {}

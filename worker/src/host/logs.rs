@@ -15,6 +15,11 @@ thread_local! {
     static WRITTEN: Cell<usize> = const { Cell::new(0) };
 }
 
+/// What the function printed as it started doesn't count against its calls.
+pub fn begin() {
+    WRITTEN.set(0);
+}
+
 #[derive(Clone, Copy)]
 pub struct Log {
     pub voice: Voice,

@@ -53,6 +53,7 @@ pub fn linker(engine: &Engine, flavour: Flavour) -> wasmtime::Result<Linker<Host
 pub fn begin(call: &Call) {
     random::seed(call.seed);
     exchange::begin(call.number);
+    logs::begin();
 }
 
 /// The part of a host that doesn't depend on the function, which a spare makes in advance.

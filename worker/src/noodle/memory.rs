@@ -3,7 +3,6 @@
 use super::port::{self, Usage};
 use crate::engine::RESERVATION;
 use crate::guest::Instance;
-use crate::stacks::Stacks;
 use anyhow::Result;
 use isolation::maps::{self, Area, Maps};
 use isolation::rollback::{Grown, Plan, Snapshot};
@@ -38,8 +37,9 @@ impl Memory {
         limits: &Limits,
     ) -> Result<(Memory, Option<*mut Instance>)> {
         let mut areas = maps.read()?;
-        // Randomness must never be frozen, and a task suspended on a stack of its own wouldn't be restored.
-        let growing = linear_memories(&areas).filter(|_| !crate::host::has_drawn_randomness() && Stacks::in_use() <= 1);
+        // Randomness must never be frozen into a snapshot.
+        let growing =
+            linear_memories(&areas).filter(|_| !crate::host::has_drawn_randomness() && !instance.has_suspended_task);
         let instance = if growing.is_some() {
             Some(Box::into_raw(Box::new(instance)))
         } else {

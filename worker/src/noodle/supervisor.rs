@@ -50,6 +50,8 @@ struct Run {
     has_blocked: bool,
     /// The cycles of write tracking so far, which aren't billed.
     tracking: u64,
+    /// The cycles of the calls that have ended.
+    finished: u64,
     report: Report,
 }
 
@@ -69,6 +71,7 @@ impl Supervisor {
             is_long: false,
             has_blocked: false,
             tracking: 0,
+            finished: 0,
             report: Report::default(),
         };
         Supervisor { stack, run, idle: Poller::default(), batch_started: None }
@@ -84,7 +87,7 @@ impl Supervisor {
                 return Ok(frame);
             }
             self.batch_started = None;
-            self.run.show(0, memory);
+            self.run.show(memory);
             port::with(Port::flush);
             // Beside a long call, a yield would cost its whole quantum.
             if !self.run.call.is_beside_long && self.idle.poll(has_call) {
@@ -96,7 +99,7 @@ impl Supervisor {
                 if trim_at.take_if(|at| clock::now() >= *at).is_some() {
                     // SAFETY: a claim that finds nothing allocates nothing that it keeps.
                     unsafe { memory.trim() }?;
-                    self.run.show(0, memory);
+                    self.run.show(memory);
                 }
             }
         }
@@ -125,7 +128,7 @@ impl Supervisor {
                 Linger::Completion(value) => return Ok(value),
                 Linger::Continuation(continuation) => continuation,
             };
-            memory.inspect(|memory| run.show(port::with(|port| port.meter.reading().total().0), memory));
+            memory.inspect(|memory| run.show_progress(memory));
             let now = run.attend(continuation.paused(), cpu)?;
             port::with(|port| port.meter.resume());
             linger = continuation.resume(run.timeout(now));
@@ -137,7 +140,8 @@ impl Supervisor {
     pub fn finish(&mut self, ending: Ending, memory: &Memory) {
         let report = self.run.report();
         let batch_started = *self.batch_started.get_or_insert(report.started);
-        self.run.show(0, memory);
+        self.run.show_progress(memory);
+        self.run.finished += report.guest_cycles + report.host_cycles;
         port::with(|port| {
             port.eager = false;
             port.send(Up::Done(ending, report), &[]);
@@ -185,9 +189,14 @@ impl Run {
         Report { guest_cycles: reading.guest.0, host_cycles: reading.host.0, memory_bytes, ..self.report }
     }
 
-    /// Lets the gateway see how far the call is, in case the noodle dies, and how much memory it holds.
-    fn show(&self, cycles: u64, memory: &Memory) {
-        self.signals.progress().store(cycles, Relaxed);
+    /// Lets the gateway see how far the call is, for its audit and in case the noodle dies.
+    fn show_progress(&self, memory: &Memory) {
+        self.signals.progress().store(self.finished + port::with(|port| port.meter.reading().total().0), Relaxed);
+        self.show(memory);
+    }
+
+    /// Lets the gateway see how much memory the noodle holds.
+    fn show(&self, memory: &Memory) {
         self.signals.footprint().store(memory.footprint(port::with(|port| port.usage)) as u64, Relaxed);
     }
 
@@ -279,6 +288,7 @@ impl Run {
     /// Asks for a turn when one is due, and waits until the call may run.
     fn take_turns(&mut self) -> Result<(), Ending> {
         let used = self.cpu - self.cpu_at_turn;
+        self.signals.core().store(rustix::thread::sched_getcpu() as u32, Relaxed);
         let standing = match self.is_long {
             false if used < self.call.patience => return Ok(()),
             false if !self.call.crowded => Some(Turn::Asked),
