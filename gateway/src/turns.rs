@@ -177,12 +177,17 @@ impl Turns {
         if had_running && elapsed > ADVANCE {
             self.last_long.store(now, Relaxed);
         }
+        let turn = match tenants.len() {
+            _ if calls <= self.cores => Turn::Run,
+            1 => Turn::ShareWithin,
+            _ => Turn::Share,
+        };
         for share in tenants {
             // Only the call that has just joined can think that it may run.
             share.waiting.back().inspect(|caller| caller.signals.set_turn(Turn::Hold));
             for Caller { signals, .. } in &share.running {
                 signals.brisk_until().store(self.brisk_until.load(Relaxed), Relaxed);
-                signals.set_turn(if calls > self.cores { Turn::Share } else { Turn::Run });
+                signals.set_turn(turn);
                 signals.noodle_bell().ring();
             }
         }

@@ -159,6 +159,7 @@ impl Lane {
         protocol::Call {
             tick: if is_ordinary && turns.is_calm(now) { quantum.max(CALM_TICK) } else { quantum },
             patience: if is_ordinary { quantum.max(3 * habits.typical) } else { quantum },
+            slice: habits.typical * 3 / 2,
             is_beside_long: turns.has_long_calls(),
             crowded: turns.is_crowded(),
             ..protocol::Call::default()

@@ -65,6 +65,8 @@ pub enum Turn {
     Run,
     /// It may run for one slice, and must then ask again.
     Share,
+    /// The same, but only its own tenant's calls are waiting, so the slice may be the call's own, longer one.
+    ShareWithin,
 }
 
 /// Words that a noodle can read while its call is suspended and nothing may be allocated, and words that the gateway
@@ -104,7 +106,7 @@ impl Signals {
     }
 
     pub fn turn(&self) -> Turn {
-        let turns = [Turn::Asked, Turn::Hold, Turn::Run, Turn::Share];
+        let turns = [Turn::Asked, Turn::Hold, Turn::Run, Turn::Share, Turn::ShareWithin];
         turns[self.turn_word().load(Relaxed) as usize % turns.len()]
     }
 

@@ -285,6 +285,17 @@ impl Run {
         tell(message);
     }
 
+    /// The CPU after which the call must give up its turn.
+    fn slice(&self) -> u64 {
+        // A little under, since a look at the call finds that it had a little less than all of the time.
+        let least = SLICE.max(self.quantum) * 3 / 4;
+        match self.signals.turn() {
+            Turn::Share => least,
+            Turn::ShareWithin => least.max(self.call.slice),
+            Turn::Asked | Turn::Hold | Turn::Run => u64::MAX,
+        }
+    }
+
     /// Asks for a turn when one is due, and waits until the call may run.
     fn take_turns(&mut self) -> Result<(), Ending> {
         let used = self.cpu - self.cpu_at_turn;
@@ -293,8 +304,7 @@ impl Run {
             false if used < self.call.patience => return Ok(()),
             false if !self.call.crowded => Some(Turn::Asked),
             false => Some(Turn::Hold),
-            true if self.signals.turn() == Turn::Share && used >= SLICE.max(self.quantum) * 3 / 4 => Some(Turn::Hold),
-            true => None,
+            true => (used >= self.slice()).then_some(Turn::Hold),
         };
         if let Some(standing) = standing {
             (self.is_long, self.cpu_at_turn) = (true, self.cpu);
