@@ -104,6 +104,14 @@ fn a_call_without_a_key_or_of_an_ordinary_function_is_stopped_as_usual() {
 }
 
 #[test]
+fn work_after_the_response_is_stopped_at_the_limit_and_not_left_paused() {
+    on_both_deployed("responded", FLAGS, |server, function| {
+        assert_eq!(finish(|| keyed(server, function, "/after?ms=1&iters=999999999999999", "one")).0.ok(), "answered");
+        harness::wait_until("the call to end", || server.wait_for_records(function, 1)[0]["outcome"] == "cpu-limit");
+    });
+}
+
+#[test]
 fn paused_calls_are_bounded_and_hold_up_nothing() {
     let server = Server::start();
     server.deploy(harness::Guest::P2, "pausing", &["--resumable", "--cpu", "1ms"]);
