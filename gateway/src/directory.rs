@@ -1,6 +1,7 @@
 //! Which function a host name and a path reach. Looking up takes no lock.
 
-use crate::pool::Pool;
+use crate::buckets;
+use crate::pool::{Pool, Version};
 use crate::tenant::Tenant;
 use crate::{Core, DEFAULT_TENANT, FunctionSpec, RouteSpec, TenantSpec};
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -28,6 +29,10 @@ impl Function {
             left < 0
         });
         &picked.unwrap_or(&self.versions[0]).0
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Version> {
+        self.pools().map(|pool| &*pool.version)
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
@@ -116,11 +121,13 @@ impl Directory {
             (kept.unwrap_or_else(|| Pool::new(core, tenant.clone(), spec.name.clone(), version)), percent)
         });
         let function = Arc::new(Function { versions: versions.collect(), tenant });
+        buckets::regrant(old.iter().flat_map(|old| old.live()), function.live());
         edit(self.page(&label), |page| drop(page.insert(label, function)));
     }
 
     pub fn remove_function(&self, tenant: &str, name: &str) {
         let (_changing, label) = (self.tenants.lock(), label(tenant, name));
+        buckets::regrant(self.labelled(&label).iter().flat_map(|old| old.live()), std::iter::empty());
         edit(self.page(&label), |page| drop(page.remove(&*label)));
     }
 

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod buckets;
 mod budget;
 mod compiler;
 mod directory;
@@ -56,6 +57,7 @@ struct Core {
     workers: workers::Workers,
     turns: turns::Turns,
     budget: budget::Budget,
+    buckets: buckets::Buckets,
     metrics: metrics::Metrics,
     /// Waits here until the gateway opens.
     listener: parking_lot::Mutex<Option<ingress::Listener>>,
@@ -88,6 +90,7 @@ impl Gateway {
             workers: workers::Workers::start(settings.workers.get())?,
             turns: turns::Turns::new(cores),
             budget: budget::Budget::new(settings.memory_budget),
+            buckets: buckets::Buckets::new(settings.memory_budget),
             directory: directory::Directory::default(),
             listener: Some(listener).into(),
             is_open: AtomicBool::new(false),
@@ -179,7 +182,9 @@ impl Gateway {
     }
 
     /// Says that a bucket was written other than through [`Backend::bucket`] on this node.
-    pub fn bucket_changed(&self, _id: &str) {}
+    pub fn bucket_changed(&self, id: &str) {
+        self.core.buckets.changed(id);
+    }
 
     /// The versions that are refused for now because they keep crashing their noodles.
     pub fn quarantines(&self) -> Vec<Quarantine> {

@@ -20,6 +20,8 @@ pub struct Tenant {
     /// Its resumable calls that haven't finished, and the bytes of the responses that are remembered for it.
     pub unfinished_runs: AtomicU64,
     pub remembered_bytes: AtomicU64,
+    /// The bytes of its buckets' shelves.
+    pub shelved_bytes: AtomicU64,
     pub connections: Connections,
 }
 
@@ -47,6 +49,7 @@ impl Tenant {
             unfinished_runs,
             remembered_bytes,
             connections,
+            shelved_bytes: AtomicU64::new(0),
         })
     }
 

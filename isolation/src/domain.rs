@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// What a holder may do with some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,6 +115,27 @@ pub struct View {
 }
 
 impl View {
+    /// Maps a grant's descriptor for reading. It must have come straight from an owner that the caller trusts.
+    pub fn read_only(descriptor: impl AsFd) -> io::Result<View> {
+        Ok(View { memory: Shared::open_for(descriptor, Access::Read)?, access: Access::Read })
+    }
+
+    /// Reads a word in one piece, with no ordering. Panics if it is outside the domain or misaligned.
+    #[inline]
+    pub fn load(&self, offset: usize) -> u64 {
+        self.memory.word(offset).load(Relaxed)
+    }
+
+    /// Writes a word as [`View::load`] reads it, or is `PermissionDenied`.
+    #[inline]
+    pub fn store(&self, offset: usize, word: u64) -> io::Result<()> {
+        self.writable().map(|memory| memory.word(offset).store(word, Relaxed))
+    }
+
+    fn writable(&self) -> io::Result<&Shared> {
+        (self.access == Access::Write).then_some(&self.memory).ok_or(io::ErrorKind::PermissionDenied.into())
+    }
+
     /// Copies bytes out. Panics if they aren't all in the domain.
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) {
@@ -123,11 +145,7 @@ impl View {
     /// Copies bytes in, or is `PermissionDenied`. Panics if they aren't all in the domain.
     #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> io::Result<()> {
-        match self.access {
-            Access::Read => return Err(io::ErrorKind::PermissionDenied.into()),
-            Access::Write => self.memory.write(offset, bytes),
-        }
-        Ok(())
+        self.writable().map(|memory| memory.write(offset, bytes))
     }
 
     /// The view's addresses.

@@ -12,10 +12,14 @@ use crate::PATIENCE;
 /// The settings of a client that uses no proxy, follows no redirect and never retries.
 pub fn client() -> ClientBuilder {
     // This fails only when a provider is installed already.
-    #[expect(deprecated, reason = "ring lacks post-quantum algorithms, which loopback tests don't need")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = provider().install_default();
     let builder = Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
     builder.redirect(reqwest::redirect::Policy::none()).retry(reqwest::retry::never())
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum algorithms, which loopback tests don't need")]
+pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 /// A whole response.

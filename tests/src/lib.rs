@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod artifacts;
+mod certificate;
 mod cli;
 mod client;
 mod guests;
@@ -22,8 +23,10 @@ mod process;
 mod raw;
 mod running;
 mod server;
+mod upstream;
 mod wait;
 
+pub use certificate::Certificate;
 pub use cli::{Output, binary, linguine, run};
 pub use client::{Reply, client};
 pub use guests::{Guest, build_wasm, cache_folder, repository, wat_component, wat_guest};
@@ -35,4 +38,5 @@ pub use raw::{Connection, RawReply};
 pub use running::Running;
 pub use rustix::process::Signal;
 pub use server::{Builder, Server};
+pub use upstream::{Peer, Upstream};
 pub use wait::{PATIENCE, in_parallel, wait_for, wait_until};

@@ -8,6 +8,7 @@ mod guest_limits;
 mod http_bodies;
 mod http_connections;
 mod http_heads;
+mod network;
 mod recovery;
 mod resumable;
 mod scheduler;

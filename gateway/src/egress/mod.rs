@@ -1,14 +1,12 @@
-//! What a call asks of the world: outbound requests, calls to its tenant's other functions, and buckets. Each runs as
-//! a task that ends with the call.
+//! What a call asks of the world: outbound requests, and calls to its tenant's other functions. Each runs as a task
+//! that ends with the call.
 
 mod address;
-mod bucket;
 mod connect;
 mod connections;
 mod origin;
 mod upload;
 
-pub use bucket::bucket;
 pub use connections::Connections;
 
 use crate::ingress::{self, Caller};
@@ -82,6 +80,7 @@ async fn call_server(
             format!("it isn't allowed. Add \"{origin}\" to `allow` in linguine.toml"),
         ));
     }
+    version.core.metrics.outbound_requests.inc();
     let mut request = upload::frame(request).await?;
     let authority = origin.authority().try_into().expect("a parsed host and a port are ASCII");
     request.headers_mut().insert(header::HOST, authority);

@@ -1,6 +1,6 @@
 //! One client's connection: HTTP/1.1 or HTTP/2, its timeouts, and how it closes.
 
-use super::headers::Client;
+use super::client::Client;
 use super::{MAX_HEADERS, Reply};
 use crate::Core;
 use crate::shard::Shard;

@@ -8,30 +8,10 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue};
 use protocol::head;
 use std::borrow::Cow;
-use std::net::IpAddr;
 
 const PREFIX: &str = "linguine-";
 static INVOCATION: HeaderName = HeaderName::from_static("linguine-invocation");
 static AUTHORIZATION: HeaderName = HeaderName::from_static("linguine-authorization");
-
-/// The other end of a connection.
-pub struct Client {
-    scheme: &'static str,
-    /// The headers that tell a function its address, encoded.
-    forwarded: Vec<u8>,
-}
-
-impl Client {
-    pub fn new(address: IpAddr, scheme: &'static str) -> Client {
-        let address = address.to_canonical();
-        let node = if address.is_ipv6() { format!("\"[{address}]\"") } else { address.to_string() };
-        let mut forwarded = Vec::new();
-        for field in ["forwarded", &format!("for={node};proto={scheme}"), "x-forwarded-for", &address.to_string()] {
-            head::put(&mut forwarded, field.as_bytes());
-        }
-        Client { scheme, forwarded }
-    }
-}
 
 /// The one host that a request names, with its port, if it is well formed.
 pub fn authority(parts: &Parts) -> Option<&str> {

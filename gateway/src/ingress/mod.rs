@@ -1,5 +1,6 @@
 //! From a client's connection to a call, and from the call's answer back to HTTP.
 
+mod client;
 mod connection;
 mod headers;
 mod listener;
@@ -18,7 +19,7 @@ use crate::shard::Shard;
 use crate::{Core, Settings};
 use billing::Outcome;
 use bytes::Bytes;
-use headers::Client;
+use client::Client;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
@@ -63,7 +64,8 @@ async fn serve(
     }
     let lane = core.directory.find(&core.settings.domain, &headers::host(authority), parts.uri.path());
     let lane = lane.map(|function| function.pick().lane(shard).clone());
-    invoke(core, lane, Caller::Client(client), authority, &parts, body).await
+    let relayed = client.behind(&core.settings.trusted_proxies, &parts.headers);
+    invoke(core, lane, Caller::Client(relayed.as_ref().unwrap_or(client)), authority, &parts, body).await
 }
 
 /// Calls a function from inside, at the host name that a client would use.

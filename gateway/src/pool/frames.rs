@@ -5,7 +5,7 @@ use super::lane::State;
 use super::noodle::{MOST_CYCLES, Noodle, Violation};
 use super::outflow::Broken;
 use super::{Call, Inlet, Lane, Lineage, Outflow};
-use crate::egress;
+use crate::{buckets, egress};
 use billing::{Cycles, Outcome};
 use bytes::Bytes;
 use http::StatusCode;
@@ -166,7 +166,7 @@ impl Lane {
                 }
             }
             Up::Bucket(exchange, number) => {
-                self.open(noodle, exchange, |inlet, body| egress::bucket(inlet, number, body))?
+                self.open(noodle, exchange, |inlet, body| buckets::serve(inlet, number, body))?
             }
             Up::WantTurn => {
                 noodle.is_long = true;

@@ -2,6 +2,7 @@
 
 use super::audit::Audit;
 use super::{Call, Lane, Source, Version};
+use crate::buckets::{self, Stock};
 use crate::budget::Charge;
 use crate::workers::{Process, Spare};
 use billing::{Cycles, Outcome, Record};
@@ -77,6 +78,8 @@ pub struct Noodle {
     /// What the audit found it to have hidden.
     pub unreported: Cycles,
     pub charge: Charge,
+    /// The shelves that it has mapped.
+    pub shelves: Vec<Arc<Stock>>,
     counted: prometheus::IntGauge,
 }
 
@@ -97,7 +100,9 @@ impl Noodle {
         }
         channel.down.publish();
         channel.signals.gateway_bell().listen();
-        match socket::send(setup, &[0], &[File::open(&spec.artifact)?.as_fd()]) {
+        let (artifact, (shelves, grants)) = (File::open(&spec.artifact)?, buckets::shelves(version)?);
+        let descriptors: Vec<_> = grants.iter().map(AsFd::as_fd).chain([artifact.as_fd()]).collect();
+        match socket::send(setup, &[0], &descriptors) {
             // The spare has died, which its worker reports like any other death.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
             result => result?,
@@ -129,6 +134,7 @@ impl Noodle {
             audit: Audit::default(),
             unreported: Cycles(0),
             charge,
+            shelves,
             counted: core.metrics.noodles.clone(),
         };
         Ok((Box::new(noodle), doorbell))

@@ -228,9 +228,20 @@ impl Lane {
                 None => self.lose(state, id, "the function's noodle was killed because it stopped responding", None),
             }
         }
+        if !self.version.buckets.is_empty() {
+            self.end_outdated(state);
+        }
         self.expire_backlog(state, now);
         self.place(state, now);
         self.reap(state, now);
+    }
+
+    /// Ends the idle noodles whose bucket's domain has moved. They are right without it, but slow.
+    fn end_outdated(&self, state: &mut State) {
+        let is_outdated = |id: &u64| state.noodles[id].shelves.iter().any(|shelf| shelf.is_abandoned());
+        for id in state.idle.iter().copied().filter(is_outdated).collect::<Vec<_>>() {
+            self.remove(state, id);
+        }
     }
 
     /// An error is a noodle to kill, with its violation if it can't merely have been starved of CPU.

@@ -1,5 +1,6 @@
 //! What all of a version's lanes share: its spec, its log, its counters and its quarantine.
 
+use crate::buckets::Bucket;
 use crate::ingress::Runs;
 use crate::metrics::Series;
 use crate::tenant::Tenant;
@@ -24,6 +25,8 @@ pub struct Version {
     pub tenant: Arc<Tenant>,
     pub function: String,
     pub spec: VersionSpec,
+    /// One for each of the spec's grants.
+    pub buckets: Vec<Arc<Bucket>>,
     pub runs: Runs,
     series: OnceLock<Series>,
     quarantined_until: AtomicU64,
@@ -50,7 +53,8 @@ pub struct Quarantine {
 impl Version {
     pub fn new(core: &'static Core, tenant: Arc<Tenant>, function: String, spec: VersionSpec) -> Version {
         let (runs, series, quarantined_until, conduct) = Default::default();
-        Version { core, tenant, function, spec, runs, series, quarantined_until, conduct }
+        let buckets = spec.buckets.iter().map(|grant| core.buckets.open(&grant.id)).collect();
+        Version { core, tenant, function, spec, buckets, runs, series, quarantined_until, conduct }
     }
 
     pub fn series(&self) -> &Series {

@@ -17,7 +17,7 @@ fn common() -> Rules {
         (SYS_clock_gettime, vec![case(&[(0, c_int::MIN, 0)])]),
         (SYS_clock_getres, vec![case(&[(0, c_int::MIN, 0)])]),
         // Private memory: code, linear memories and the heap. Shared anonymous memory would escape the data limit.
-        (SYS_mmap, vec![case(&[(3, MAP_TYPE | MAP_GROWSDOWN, MAP_PRIVATE)])]),
+        (SYS_mmap, vec![private_memory()]),
         (SYS_munmap, vec![]),
         (SYS_brk, vec![]),
         // Growing a linear memory, tracking writes, and making loaded code executable.
@@ -47,6 +47,8 @@ pub(super) fn noodle(orbits: Rules) -> Rules {
         (SYS_getcpu, vec![]),
         // Finding which grown pages a call touched.
         (SYS_mincore, vec![]),
+        // Private memory, and reading the domains that it is granted.
+        (SYS_mmap, vec![private_memory(), case(&[(2, !0, PROT_READ), (3, !0, MAP_SHARED)])]),
         // Receiving its function's descriptor, once.
         (SYS_recvmsg, vec![]),
         // That file's size. `statx` could look up a path as well, so the lender answers it with this.
@@ -60,7 +62,7 @@ pub(super) fn noodle(orbits: Rules) -> Rules {
         // Adding the filter that follows the snapshot.
         (SYS_seccomp, vec![case(&[(0, !0, SECCOMP_SET_MODE_FILTER as c_int), (1, !0, 0)])]),
     ];
-    [common(), own, orbits].concat()
+    common().into_iter().filter(|(call, _)| *call != SYS_mmap).chain(own).chain(orbits).collect()
 }
 
 pub(super) fn orbit() -> Rules {
@@ -116,6 +118,10 @@ pub(super) fn task() -> Rules {
     // `mprotect` would undo a downgrade.
     let inherited = common().into_iter().filter(|(call, _)| ![SYS_mprotect, SYS_mmap, SYS_madvise].contains(call));
     inherited.chain(own).collect()
+}
+
+fn private_memory() -> SeccompRule {
+    case(&[(3, MAP_TYPE | MAP_GROWSDOWN, MAP_PRIVATE)])
 }
 
 /// Matches when, for each `(argument, mask, value)`, the argument's masked low half is the value.

@@ -10,6 +10,7 @@ pub mod head;
 mod limits;
 mod message;
 pub mod process;
+pub mod shelf;
 
 pub use bucket::{BucketError, BucketReply, BucketRequest, MAX_BUCKET_MESSAGE, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub use limits::Limits;

@@ -52,6 +52,11 @@ pub fn begin(call: u64) {
     with(|state| state.call = call);
 }
 
+/// False while the function starts.
+pub fn is_in_call() -> bool {
+    with(|state| state.call != 0)
+}
+
 /// Sorts the waiting events into their inboxes. Returns whether there were any.
 pub fn receive() -> bool {
     let mut any = false;

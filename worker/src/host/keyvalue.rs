@@ -1,9 +1,12 @@
-//! `wasi:keyvalue`: buckets, which the gateway keeps in the store.
+//! `wasi:keyvalue`: buckets, which the gateway keeps in the store. Warm keys are read from their shelves.
 
 use super::{Host, exchange, reactor};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use protocol::{BucketError, BucketReply, BucketRequest, MAX_BUCKET_MESSAGE, Up};
+use isolation::domain::View;
+use protocol::{BucketError, BucketReply, BucketRequest, MAX_BUCKET_MESSAGE, Up, shelf};
+use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
 use wasmtime::component::{ComponentType, Linker, Lower, Resource, ResourceType};
 
 const VERSION: &str = "0.2.0-draft";
@@ -28,6 +31,16 @@ enum Error {
 struct KeyResponse {
     keys: Vec<String>,
     cursor: Option<u64>,
+}
+
+/// The shelves of the function's first buckets, in order.
+static SHELVES: OnceLock<Vec<View>> = OnceLock::new();
+
+/// Maps the shelves, which must come before the snapshot, and closes their descriptors.
+pub fn map_shelves(descriptors: Vec<OwnedFd>) -> std::io::Result<()> {
+    let views = descriptors.into_iter().map(View::read_only).collect::<Result<_, _>>()?;
+    SHELVES.get_or_init(|| views);
+    Ok(())
 }
 
 pub fn add(linker: &mut Linker<Host>) -> wasmtime::Result<()> {
@@ -80,6 +93,11 @@ fn get(bucket: &Handle, key: String) -> Result<Option<Vec<u8>>, Error> {
 }
 
 fn get_many(bucket: &Handle, keys: Vec<String>) -> Result<Vec<Option<Vec<u8>>>, Error> {
+    // A value that was read while the function started would be frozen into its snapshot.
+    let view = SHELVES.get().and_then(|shelves| shelves.get(bucket.rep() as usize)).filter(|_| exchange::is_in_call());
+    if let Some(values) = view.and_then(|view| shelf::read(view, &keys)) {
+        return Ok(values);
+    }
     ask(bucket, &BucketRequest::Get(keys), |reply| match reply {
         BucketReply::Values(values) => Some(values),
         _ => None,

@@ -16,6 +16,7 @@ mod random;
 pub mod reactor;
 mod sockets;
 
+pub use keyvalue::map_shelves;
 pub use random::has_drawn as has_drawn_randomness;
 
 use crate::engine::Flavour;

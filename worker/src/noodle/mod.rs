@@ -47,7 +47,9 @@ fn live(inheritance: &Inheritance, [memory, doorbell, setup]: [OwnedFd; 3]) -> R
     inheritance.sandbox.enter()?;
 
     // Up to here it was a spare, which knew no tenant.
-    let artifact = socket::receive(&setup, &mut [0])?.1.pop().context("the gateway has no use for this noodle")?;
+    let mut descriptors = socket::receive(&setup, &mut [0])?.1;
+    let artifact = descriptors.pop().context("the gateway has no use for this noodle")?;
+    host::map_shelves(descriptors)?;
     drop(setup);
     let (load, _): (Load, _) = channel.down.pop().ok().flatten().and_then(protocol::decode).context("no load")?;
     let kept = [timer, stack.range(), inheritance.runtime.stacks()];
