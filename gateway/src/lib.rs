@@ -20,6 +20,7 @@ mod pool;
 mod settings;
 mod shard;
 mod spec;
+mod telemetry;
 mod tenant;
 pub mod tls;
 mod turns;
@@ -29,7 +30,7 @@ pub use backend::{Backend, LogEntry, LogSource};
 pub use compiler::{CompileLimits, DeployError, compile};
 pub use pool::Quarantine;
 pub use protocol::{BucketError, BucketReply, BucketRequest, Limits};
-pub use settings::{Settings, TlsFiles};
+pub use settings::{Settings, TlsFiles, Traces};
 pub use spec::{BucketGrant, DEFAULT_TENANT, FunctionSpec, RouteSpec, TenantSpec, VersionSpec};
 
 use anyhow::Context;
@@ -61,6 +62,7 @@ struct Core {
     metrics: metrics::Metrics,
     /// Waits here until the gateway opens.
     listener: parking_lot::Mutex<Option<ingress::Listener>>,
+    telemetry: Option<telemetry::Telemetry>,
     is_open: AtomicBool,
     stopping: CancellationToken,
     connections: TaskTracker,
@@ -86,6 +88,7 @@ impl Gateway {
         let metrics = metrics::Metrics::new(ledger.frequency())?;
         let shards = (0..settings.threads.get()).map(|index| Shard::start(index, &ledger, &metrics));
         let core: &'static Core = Box::leak(Box::new(Core {
+            telemetry: telemetry::Telemetry::start(&settings, &metrics.dropped_telemetry)?,
             shards: shards.collect::<Result<_, _>>().context("can't start the gateway's threads")?,
             workers: workers::Workers::start(settings.workers.get())?,
             turns: turns::Turns::new(cores),
@@ -215,6 +218,9 @@ impl Gateway {
         }
         core.shards.iter().for_each(Shard::close_books);
         core.workers.stop().await;
+        if let Some(telemetry) = &core.telemetry {
+            telemetry.flush().await;
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the operator decides when the gateway starts.
 
+use anyhow::Context;
 use ipnet::IpNet;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -39,6 +40,34 @@ pub struct Settings {
     pub idle_timeout: Duration,
     /// How long a paused call waits for a retry, and a finished one's response is remembered.
     pub resumable_timeout: Duration,
+    pub traces: Option<Traces>,
+    /// The file that gets a line for each request, or `-` for stdout.
+    pub access_log: Option<PathBuf>,
+}
+
+/// Where spans go.
+#[derive(Clone, Debug)]
+pub struct Traces {
+    /// A collector that takes OTLP over HTTP.
+    pub endpoint: url::Url,
+    pub headers: http::HeaderMap,
+    /// The share of new traces that are recorded, from 0 to 1.
+    pub ratio: f64,
+}
+
+impl Traces {
+    /// Checks an operator's settings. Each of `headers` is `NAME=VALUE`.
+    pub fn new(endpoint: &str, headers: &[String], ratio: f64) -> anyhow::Result<Traces> {
+        anyhow::ensure!((0.0..=1.0).contains(&ratio), "--trace-ratio is a share from 0 to 1, as in 0.01, not {ratio}");
+        let endpoint = url::Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let endpoint = endpoint.context("--otlp-endpoint needs an http or https URL, as in http://localhost:4318")?;
+        let header = |text: &String| {
+            let (name, value) = text.split_once('=')?;
+            Some((name.trim().parse::<http::HeaderName>().ok()?, value.trim().parse().ok()?))
+        };
+        let headers = headers.iter().map(header).collect::<Option<_>>();
+        Ok(Traces { endpoint, headers: headers.context("write each --otlp-header as NAME=VALUE")?, ratio })
+    }
 }
 
 /// PEM files, read again when they change.
@@ -68,6 +97,8 @@ impl Default for Settings {
             header_timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_secs(10),
             resumable_timeout: Duration::from_secs(300),
+            traces: None,
+            access_log: None,
         }
     }
 }

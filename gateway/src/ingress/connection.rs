@@ -68,13 +68,15 @@ where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let served = shared.clone();
-    let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+    let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         served
             .may_be_uploading
             .store(!request.body().is_end_stream() && request.version() < http::Version::HTTP_2, Relaxed);
         let calling = Calling::new(&served);
+        let watch = crate::telemetry::inbound(core, &mut request, Some(&served.client));
         async move {
             let response: Response<Reply> = super::serve(core, shard, &calling.0.client, request).await;
+            watch.inspect(|watch| watch.answered(&response));
             Ok::<_, Infallible>(response.map(|reply| Counted { reply, shared: calling.0.clone(), waiting: None }))
         }
     });

@@ -31,7 +31,7 @@ pub fn authority(parts: &Parts) -> Option<&str> {
     (is_name && authority.len() <= 261 && port.bytes().all(|byte| byte.is_ascii_digit())).then_some(authority)
 }
 
-fn split_port(authority: &str) -> (&str, &str) {
+pub fn split_port(authority: &str) -> (&str, &str) {
     authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((authority, ""))
 }
 

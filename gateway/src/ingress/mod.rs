@@ -8,7 +8,8 @@ mod reply;
 mod resumable;
 mod upload;
 
-pub use headers::{strip_for_function, strip_from_function};
+pub use client::Client;
+pub use headers::{split_port, strip_for_function, strip_from_function};
 pub use listener::Listener;
 pub use reply::{Reply, status_of};
 pub use resumable::Runs;
@@ -16,10 +17,9 @@ pub use resumable::Runs;
 use crate::directory::Function;
 use crate::pool::{Call, Lane, Lineage, Permit};
 use crate::shard::Shard;
-use crate::{Core, Settings};
+use crate::{Core, Settings, telemetry};
 use billing::Outcome;
 use bytes::Bytes;
-use client::Client;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
@@ -74,11 +74,12 @@ pub async fn call_from_inside<B>(
     shard: &'static Shard,
     function: Option<Arc<Function>>,
     caller: Caller<'_>,
-    request: Request<B>,
+    mut request: Request<B>,
 ) -> Response<Reply>
 where
     B: Body<Data = Bytes> + Unpin + Send + 'static,
 {
+    let watch = telemetry::inbound(core, &mut request, None);
     let lane = function.map(|function| function.pick().lane(shard).clone());
     let (parts, body) = request.into_parts();
     let label = lane.as_ref().map(|lane| crate::directory::label(&lane.version.tenant.name, &lane.version.function));
@@ -86,7 +87,9 @@ where
         .uri
         .authority()
         .map_or_else(|| format!("{}.{}", label.unwrap_or_default(), core.settings.domain), ToString::to_string);
-    invoke(core, lane, caller, &authority, &parts, body).await
+    let response = invoke(core, lane, caller, &authority, &parts, body).await;
+    watch.inspect(|watch| watch.answered(&response));
+    response
 }
 
 async fn invoke<B>(
@@ -125,6 +128,7 @@ where
     let make_call = |permit, frame, head_len, rest| {
         let mut call = Call::new(permit, frame, head_len);
         (call.rest, call.lineage, call.is_head) = (rest, lineage, parts.method == Method::HEAD);
+        call.watch = parts.extensions.get().cloned();
         call
     };
     let (id, answer) = if version.spec.resumable && parts.headers.contains_key(resumable::KEY) {

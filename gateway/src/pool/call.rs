@@ -2,6 +2,7 @@
 
 use super::outflow::{Broken, Pipe};
 use super::{Lane, Outflow};
+use crate::telemetry::Watch;
 use billing::{Cycles, InvocationId, Outcome, Record};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
@@ -59,6 +60,7 @@ pub struct Call {
     permit: Permit,
     pub id: InvocationId,
     pub lineage: Option<Lineage>,
+    pub watch: Option<Arc<Watch>>,
     /// When it arrived, in Unix nanoseconds.
     time: u64,
     pub(super) deadline: u64,
@@ -138,6 +140,7 @@ impl Call {
             deadline: clock::after(permit.arrival, permit.lane.version.spec.limits.wall),
             permit,
             lineage: None,
+            watch: None,
             time,
             frame,
             head_len,
@@ -340,6 +343,7 @@ impl Call {
             ..Record::default()
         };
         self.permit.lane.bill(self.recorded.replace(record).as_ref(), &record, is_final);
+        self.watch.iter().for_each(|watch| watch.recorded(&self.permit.lane.version, record));
         record
     }
 }

@@ -327,8 +327,15 @@ impl Lane {
         let source = noodle.source(&noodle.calls[0]);
         let (call, incoming) = (&mut noodle.calls[0], Arc::new(Semaphore::new(WINDOW)));
         let lineage = Lineage { parent: call.id, depth: call.lineage.map_or(0, |lineage| lineage.depth) + 1 };
-        let task =
-            self.shard.spawn(task(Inlet { lane: self.clone(), source, exchange, credit: incoming.clone(), lineage }));
+        let trace = call.watch.as_ref().and_then(|watch| watch.context);
+        let task = self.shard.spawn(task(Inlet {
+            lane: self.clone(),
+            source,
+            exchange,
+            credit: incoming.clone(),
+            lineage,
+            trace,
+        }));
         call.others.push(Opened { exchange, outgoing, incoming, task: AbortOnDropHandle::new(task) });
     }
 }

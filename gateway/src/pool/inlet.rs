@@ -19,6 +19,8 @@ pub struct Inlet {
     pub(super) credit: Arc<Semaphore>,
     /// The lineage of any call that this one makes.
     pub lineage: Lineage,
+    /// The call's span, if traces are on.
+    pub trace: Option<crate::telemetry::Context>,
 }
 
 impl Inlet {

@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use billing::Retention;
 use clap::builder::BoolishValueParser;
 use control::{Config, Export};
-use gateway::{Settings, TlsFiles};
+use gateway::{Settings, TlsFiles, Traces};
 use ipnet::IpNet;
 use serde::Deserialize;
 use tenant_sdk::api::{HostName, LimitOverrides, TenantLimits};
@@ -115,6 +115,23 @@ pub struct Options {
     #[arg(long, env = "LINGUINE_LOG_FORMAT", value_name = "FORMAT")]
     #[serde(alias = "log-format")]
     pub log_format: Option<LogFormat>,
+    /// Write a line of JSON for each request to this file, or to stdout for -
+    #[arg(long, env = "LINGUINE_ACCESS_LOG", value_name = "FILE")]
+    #[serde(alias = "access-log")]
+    pub access_log: Option<PathBuf>,
+    /// Send traces to this OpenTelemetry collector over OTLP/HTTP, as in http://localhost:4318
+    #[arg(long, env = "LINGUINE_OTLP_ENDPOINT", value_name = "URL")]
+    #[serde(alias = "otlp-endpoint")]
+    pub otlp_endpoint: Option<String>,
+    /// A header for the collector; repeat it for more
+    #[arg(long, env = "LINGUINE_OTLP_HEADER", value_name = "NAME=VALUE", value_delimiter = ',')]
+    #[arg(hide_env_values = true)]
+    #[serde(alias = "otlp-header")]
+    pub otlp_header: Option<Vec<String>>,
+    /// The share of new traces that are recorded, from 0 to 1 [default: 1]
+    #[arg(long, env = "LINGUINE_TRACE_RATIO", value_name = "SHARE")]
+    #[serde(alias = "trace-ratio")]
+    pub trace_ratio: Option<f64>,
     /// How long /readyz fails before a stopping server refuses connections [default: 0s]
     #[arg(long, env = "LINGUINE_DRAIN_DELAY", value_name = "TIME")]
     #[serde(alias = "drain-delay")]
@@ -152,10 +169,9 @@ impl Options {
     /// Reads a config file. Its paths are relative to its own folder.
     pub fn read(path: &Path) -> Result<Self> {
         let mut options: Self = toml_file::read(path)?;
-        for relative in [&mut options.data, &mut options.tls_cert, &mut options.tls_key, &mut options.export_file]
-            .into_iter()
-            .flatten()
-        {
+        let Self { data, tls_cert, tls_key, export_file, access_log, .. } = &mut options;
+        let files = [data, tls_cert, tls_key, export_file, access_log].into_iter().flatten();
+        for relative in files.filter(|file| file.as_os_str() != "-") {
             *relative = path.parent().unwrap_or(path).join(&relative);
         }
         Ok(options)
@@ -173,6 +189,11 @@ impl Options {
             (None, None) => None,
             _ => bail!("--tls-cert and --tls-key go together: give both"),
         };
+        let (headers, ratio) = (self.otlp_header.or(file.otlp_header), self.trace_ratio.or(file.trace_ratio));
+        let traces = self
+            .otlp_endpoint
+            .or(file.otlp_endpoint)
+            .map(|endpoint| Traces::new(&endpoint, &headers.unwrap_or_default(), ratio.unwrap_or(1.0)));
         let networks = |list: Option<Vec<Network>>| list.into_iter().flatten().map(|network| network.0).collect();
 
         let default = Settings::default();
@@ -194,6 +215,8 @@ impl Options {
                 .resumable_timeout
                 .or(file.resumable_timeout)
                 .map_or(default.resumable_timeout, Duration::from),
+            traces: traces.transpose()?,
+            access_log: self.access_log.or(file.access_log),
             ..default
         };
         ensure!(gateway.quantum >= Duration::from_micros(50), "the quantum is too short: make it at least 50us");

@@ -5,6 +5,7 @@ mod internal;
 mod listener;
 mod outbound;
 mod outbound_rules;
+mod telemetry;
 
 use harness::{Builder, Connection, Guest, Server, Upstream};
 
