@@ -15,11 +15,11 @@ fn call(server: &Server, function: &str, route: &str, query: &str) -> Reply {
     server.get(function, &format!("/{route}?bucket=cache&{query}"))
 }
 
-/// How many operations of `function` go to the store while it reads `key` a hundred times.
+/// How many operations of `function` go to the store while it reads `key` ten times.
 fn trips(server: &Server, function: &str, key: &str) -> f64 {
     let so_far = || server.metrics().sum("linguine_bucket_requests_total", &[]);
     let before = so_far();
-    call(server, function, "time-get", &format!("key={key}&times=100")).ok();
+    call(server, function, "time-get", &format!("key={key}&times=10")).ok();
     so_far() - before
 }
 

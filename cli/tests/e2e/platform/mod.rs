@@ -110,8 +110,7 @@ fn holds(file: &Path, text: &str) -> bool {
 
 /// Writes `certificate.pem` and `key.pem` for 127.0.0.1 into `folder`, and returns a client that trusts only them.
 fn certify(folder: &Path) -> reqwest::blocking::Client {
-    let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    fs::write(folder.join("key.pem"), certified.signing_key.serialize_pem()).unwrap();
-    fs::write(folder.join("certificate.pem"), certified.cert.pem()).unwrap();
-    harness::client().tls_certs_only([reqwest::Certificate::from_der(certified.cert.der()).unwrap()]).build().unwrap()
+    let certificate = harness::Certificate::new(&["127.0.0.1"]);
+    certificate.write(folder);
+    certificate.client().build().unwrap()
 }
