@@ -1,9 +1,12 @@
 //! Every decoder that the gateway runs on a noodle's bytes.
 
-use protocol::{BucketRequest, Up, head};
+use protocol::{BucketRequest, Finding, Up, head};
 
 /// The input is a frame. Whatever is accepted must mean the same once it has been encoded again.
 pub fn check(input: &[u8]) {
+    if let Some((finding, _)) = protocol::decode::<Finding>(input.to_vec()) {
+        assert_eq!(protocol::decode(protocol::encode_large(&finding)), Some((finding, Default::default())));
+    }
     let Some((message, tail)) = protocol::decode::<Up>(input.to_vec()) else { return };
     assert!(input.ends_with(&tail));
     assert_eq!(protocol::decode(protocol::encode(&message, &mut [0; _]).to_vec()), Some((message, Default::default())));

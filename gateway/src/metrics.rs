@@ -37,6 +37,8 @@ pub struct Metrics {
     pub kernel_cpu: Counter,
     pub unbilled_cpu: Counter,
     pub audit_failures: IntCounter,
+    pub rollback_audits: IntCounter,
+    pub rollback_audit_failures: IntCounter,
 }
 
 impl Metrics {
@@ -76,6 +78,11 @@ impl Metrics {
             kernel_cpu: seconds("audit_kernel_cpu_seconds_total", "CPU time that the kernel counted for noodles.")?,
             unbilled_cpu: seconds("audit_difference_seconds_total", "The part of that which noodles didn't report.")?,
             audit_failures: counter("audit_failures_total", "Noodles killed for reporting too little CPU time.")?,
+            rollback_audits: counter("rollback_audits_total", "Rollbacks that were compared with their snapshot.")?,
+            rollback_audit_failures: counter(
+                "rollback_audit_failures_total",
+                "Noodles retired for differing from it.",
+            )?,
             registry,
         })
     }

@@ -8,9 +8,11 @@ use foldhash::HashMap;
 use futures::task::AtomicWaker;
 use isolation::{Shared, socket};
 use parking_lot::Mutex;
+use protocol::Finding;
 use protocol::channel::{self, GatewayEnd};
 use protocol::process::{Notice, Order, WORKER};
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::process::{Pid, Signal, kill_process_group};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -41,7 +43,9 @@ pub struct Process {
 pub struct Life {
     pub pid: OnceLock<u32>,
     pub end: OnceLock<End>,
-    /// Woken at its end.
+    /// What its latest orbit found, until that is dealt with.
+    pub finding: Mutex<Option<Finding>>,
+    /// Woken at its end, and by a finding.
     pub watcher: AtomicWaker,
 }
 
@@ -156,6 +160,15 @@ impl Life {
         let _ = self.end.set(end);
         self.watcher.wake();
     }
+
+    /// The worker has shut the socket down, so reading it never waits.
+    fn take_finding(&self, sockets: &[OwnedFd]) -> Option<()> {
+        let mut buffer = [0; isolation::orbit::MAX_RESULT];
+        let (message, _) = socket::receive(sockets.first()?, &mut buffer).ok()?;
+        *self.finding.lock() = Some(protocol::decode(message.to_vec())?.0);
+        self.watcher.wake();
+        Some(())
+    }
 }
 
 /// This very binary, even if its file has been replaced, under another name and with nothing of the gateway's.
@@ -177,16 +190,16 @@ impl Worker {
         let mut child =
             own_binary(WORKER).stdin(theirs).stdout(Stdio::null()).spawn().context("can't start a worker")?;
         match hear(&socket) {
-            Ok(Notice::Ready) => Ok(Worker { child, socket }),
+            Ok((Notice::Ready, _)) => Ok(Worker { child, socket }),
             _ => anyhow::bail!("a worker couldn't set up its sandbox ({})", child.wait()?),
         }
     }
 }
 
-fn hear(socket: impl AsFd) -> io::Result<Notice> {
+fn hear(socket: impl AsFd) -> io::Result<(Notice, Vec<OwnedFd>)> {
     let mut buffer = [0; size_of::<protocol::Scratch>()];
-    let (message, _) = socket::receive(socket, &mut buffer)?;
-    protocol::decode(message.to_vec()).map(|(notice, _)| notice).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+    let (message, descriptors) = socket::receive(socket, &mut buffer)?;
+    Ok((protocol::decode(message.to_vec()).ok_or(io::ErrorKind::UnexpectedEof)?.0, descriptors))
 }
 
 /// Keeps one worker alive until the server stops.
@@ -197,6 +210,10 @@ async fn keep(first: Worker, mut errands: mpsc::UnboundedReceiver<Errand>, stopp
             Ok(Worker { mut child, socket }) => {
                 let lives = Mutex::default();
                 let ended = stopping.run_until_cancelled(converse(socket, &mut errands, &lives)).await;
+                if ended.is_some() {
+                    // Noodles die with their worker, but an escaped guest's orbit need not have asked to.
+                    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+                }
                 // With its socket closed, a worker kills and reaps its noodles, and exits.
                 let status = child.wait();
                 lives.into_inner().values().for_each(|life| life.finish(End::default()));
@@ -249,7 +266,9 @@ async fn converse(
     };
     let notices = async {
         loop {
-            match socket.async_io(Interest::READABLE, || hear(&socket)).await? {
+            let (notice, descriptors) = socket.async_io(Interest::READABLE, || hear(&socket)).await?;
+            match notice {
+                Notice::Landed { noodle } => _ = lives.lock().get(&noodle).map(|life| life.take_finding(&descriptors)),
                 Notice::Cloned { noodle, pid } => _ = lives.lock().get(&noodle).map(|life| life.pid.set(pid)),
                 Notice::Ended { noodle, status, cpu } => {
                     let life = lives.lock().remove(&noodle);

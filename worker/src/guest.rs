@@ -123,6 +123,15 @@ enum Handler {
 }
 
 impl Instance {
+    /// Where a call on this instance of `function` was when it was stopped.
+    ///
+    /// # Safety
+    /// As [`crate::backtrace::describe`].
+    pub unsafe fn backtrace(&self, function: &Function, stopped: Option<preempt::Registers>) -> String {
+        // SAFETY: the caller's promise.
+        unsafe { crate::backtrace::describe(function.pre.component(), &self.store, stopped) }
+    }
+
     /// Runs the handler, and returns once all that it wrote has been sent.
     pub fn handle(&mut self, call: &Call, tail: Bytes) -> wasmtime::Result<()> {
         self.store.data().limit_heap();

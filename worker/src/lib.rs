@@ -6,6 +6,7 @@
 //! Depends on `preempt`, `isolation`, `billing`, `protocol` and wasmtime. It trusts the gateway, and expects that
 //! nothing trusts it: a noodle runs a tenant's code, and a compiler reads a tenant's bytes.
 
+mod backtrace;
 mod compiler;
 mod engine;
 mod guest;

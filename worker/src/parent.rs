@@ -3,17 +3,19 @@
 use crate::guest::Runtime;
 use crate::noodle::{self, Inheritance};
 use anyhow::{Context, Result};
+use isolation::orbit::Tower;
 use isolation::sandbox::{self, Sandbox};
 use isolation::{heap, process, rollback, socket};
 use protocol::process::{Notice, Order, WORKER};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use std::collections::BTreeMap;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 const HEAP_BYTES: usize = 8 << 20;
+const ORBIT_LIFETIME: Duration = Duration::from_secs(1);
 
 /// Runs before Rust's runtime, whose first allocation would have the gateway's allocator reserve a gigabyte that every
 /// noodle then had to track.
@@ -32,27 +34,38 @@ extern "C" fn take_over_heap() {
 
 pub fn run() -> Result<i32> {
     process::prefer_short_slices();
-    let inheritance = Inheritance {
-        runtime: Runtime::new()?,
-        sandbox: Sandbox::for_noodle(None)?,
-        after_snapshot: Sandbox::after_snapshot()?,
-    };
+    let runtime = Runtime::new()?;
     wasmtime::Engine::tls_eager_initialize();
     rollback::prepare()?;
     sandbox::accept_loan()?;
     sandbox::confine()?;
+    // Where the kernel can't hold a clone for the worker's leave, noodles may not clone at all.
+    let tower = Tower::new(ORBIT_LIFETIME).ok();
+    let inheritance = Inheritance {
+        runtime,
+        sandbox: Sandbox::for_noodle(tower.as_ref())?,
+        after_snapshot: Sandbox::after_snapshot()?,
+        offers_orbits: tower.is_some(),
+    };
     let children = process::watch_children()?;
     let mut worker =
-        Worker { gateway: rustix::stdio::stdin(), inheritance, pids: BTreeMap::new(), noodles: BTreeMap::new() };
+        Worker { gateway: rustix::stdio::stdin(), inheritance, tower, pids: BTreeMap::new(), noodles: BTreeMap::new() };
     worker.check_sandbox()?;
     worker.tell(Notice::Ready)?;
     loop {
-        let mut watched = [PollFd::new(&worker.gateway, PollFlags::IN), PollFd::new(&children, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
-        let [ordered, ended] = watched.map(|descriptor| !descriptor.revents().is_empty());
+        let patience = worker.tower.as_mut().and_then(|tower| tower.enforce(|pid| worker.noodles.contains_key(&pid)));
+        let patience = patience.map(Timespec::try_from).transpose()?;
+        let requests = worker.tower.as_ref().map_or(children.as_fd(), AsFd::as_fd);
+        let watched = [worker.gateway, children.as_fd(), requests];
+        let mut watched = watched.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN));
+        rustix::io::retry_on_intr(|| poll(&mut watched, patience.as_ref()))?;
+        let [ordered, ended, asked] = watched.map(|descriptor| !descriptor.revents().is_empty());
         if ended {
             rustix::io::read(&children, &mut [0; 128])?;
             worker.reap()?;
+        }
+        if let Some(tower) = worker.tower.as_mut().filter(|_| asked) {
+            tower.answer(|pid| worker.noodles.contains_key(&pid));
         }
         if ordered && !worker.obey()? {
             return worker.end_all();
@@ -63,6 +76,7 @@ pub fn run() -> Result<i32> {
 struct Worker {
     gateway: BorrowedFd<'static>,
     inheritance: Inheritance,
+    tower: Option<Tower>,
     pids: BTreeMap<u64, u32>,
     noodles: BTreeMap<u32, u64>,
 }
@@ -108,14 +122,22 @@ impl Worker {
             if let Some(noodle) = self.noodles.remove(&child.pid) {
                 self.pids.remove(&noodle);
                 self.tell(Notice::Ended { noodle, status: Some(child.status.into_raw()), cpu: child.cpu })?;
+            } else if let Some(landing) = self.tower.as_mut().and_then(|tower| tower.land(child))
+                && let Some(&noodle) = self.noodles.get(&landing.noodle)
+            {
+                // A finding that can't be passed on is only lost.
+                let notice = Notice::Landed { noodle };
+                let _ = socket::send(self.gateway, protocol::encode(&notice, &mut [0; _]), &[landing.result.as_fd()]);
             }
         }
         Ok(())
     }
 
     /// Leaves no process behind, not even one for `init` to reap.
-    fn end_all(self) -> Result<i32> {
+    fn end_all(mut self) -> Result<i32> {
         self.noodles.keys().copied().for_each(kill);
+        // A noodle that has been killed can't finish a clone, so this finds the last orbit.
+        self.tower.as_mut().map(|tower| tower.kill(|pid| self.noodles.contains_key(&pid))).transpose()?;
         while rustix::process::wait(rustix::process::WaitOptions::empty()).is_ok() {}
         Ok(0)
     }

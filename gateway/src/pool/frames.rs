@@ -40,12 +40,14 @@ impl Lane {
         noodle.watch(context);
         // If it has ended, its last frames are in the ring by now.
         let end = noodle.process.life.end.get().copied();
+        let finding = noodle.process.life.finding.lock().take();
         let now = clock::now();
         match self.read_frames(state, id, now) {
             Err(violation) => self.execute(state, id, violation),
             Ok(true) => context.waker().wake_by_ref(),
             Ok(false) => end.into_iter().for_each(|end| self.bury(state, id, end)),
         }
+        finding.into_iter().for_each(|finding| self.on_finding(state, id, finding));
         self.refile(state, id);
         self.place(state, now);
         if let Some(noodle) = state.noodles.get_mut(&id) {
@@ -215,6 +217,9 @@ impl Lane {
             Ending::WallLimit => (Outcome::WallLimit, Some(format!("its wall limit of {:?}", limits.wall))),
         };
         reason.into_iter().for_each(|reason| call.explain(format!("the call was stopped at {reason}")));
+        if matches!(ending, Ending::CpuLimit | Ending::WallLimit) {
+            noodle.orbits.expect_post_mortem(call.number, call.id);
+        }
         let nanos = self.version.core.ledger.frequency().nanos(Cycles(report.guest_cycles + report.host_cycles));
         if ending == Ending::Returned {
             state.habits.note_cpu(nanos);

@@ -9,6 +9,7 @@ mod frames;
 mod inlet;
 mod lane;
 mod noodle;
+mod orbits;
 mod outflow;
 mod upkeep;
 mod version;

@@ -1,6 +1,7 @@
 //! The gateway's side of one noodle: its rings, and the calls that were written into them.
 
 use super::audit::Audit;
+use super::orbits::Orbits;
 use super::{Call, Lane, Source, Version};
 use crate::buckets::{self, Stock};
 use crate::budget::Charge;
@@ -75,6 +76,7 @@ pub struct Noodle {
     shown: u64,
     pub billed: u64,
     pub audit: Audit,
+    pub orbits: Orbits,
     /// What the audit found it to have hidden.
     pub unreported: Cycles,
     pub charge: Charge,
@@ -132,6 +134,7 @@ impl Noodle {
             shown: 0,
             billed: 0,
             audit: Audit::default(),
+            orbits: Orbits::default(),
             unreported: Cycles(0),
             charge,
             shelves,

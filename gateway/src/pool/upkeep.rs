@@ -159,7 +159,7 @@ impl Lane {
     }
 
     /// Fails the call that a noodle had started, and sends the others elsewhere.
-    fn lose(&self, state: &mut State, id: u64, reason: &str, cpu: Option<Duration>) {
+    pub(super) fn lose(&self, state: &mut State, id: u64, reason: &str, cpu: Option<Duration>) {
         let Some(mut noodle) = self.remove(state, id) else { return };
         self.version.core.metrics.crashes.inc();
         let unreported = self.audit(&mut noodle, clock::now(), cpu);

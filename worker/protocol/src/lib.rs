@@ -9,9 +9,11 @@ pub mod channel;
 pub mod head;
 mod limits;
 mod message;
+mod orbit;
 pub mod process;
 pub mod shelf;
 
 pub use bucket::{BucketError, BucketReply, BucketRequest, MAX_BUCKET_MESSAGE, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub use limits::Limits;
 pub use message::*;
+pub use orbit::Finding;

@@ -30,6 +30,10 @@ pub enum Notice {
         noodle: u64,
         pid: u32,
     },
+    /// One of the noodle's orbits has ended. Comes with a socket that holds its [`crate::Finding`], if it left one.
+    Landed {
+        noodle: u64,
+    },
     /// The noodle has ended, or couldn't be made. `status` is as `wait` gives it.
     Ended {
         noodle: u64,

@@ -115,6 +115,10 @@ impl Memory {
         self.base + self.snapshot.footprint(usage.linear - self.start.linear) + self.touched.max(heap::used())
     }
 
+    pub fn as_snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
     pub fn tracking_cost(&self) -> (u64, u64) {
         self.snapshot.tracking_cost()
     }

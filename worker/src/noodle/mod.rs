@@ -1,6 +1,7 @@
 //! A noodle's life: enter the sandbox, load one function, take a snapshot, then serve a call and roll back, for ever.
 
 mod memory;
+mod orbits;
 pub mod port;
 mod supervisor;
 
@@ -11,9 +12,11 @@ use isolation::maps::{self, Maps};
 use isolation::sandbox::Sandbox;
 use isolation::{Shared, heap, process, socket};
 use memory::Memory;
+use orbits::Orbits;
 use port::Port;
 use protocol::channel::NoodleEnd;
 use protocol::{Call, Ending, Load, Up, Voice};
+use std::cell::Cell;
 use std::os::fd::{AsFd, OwnedFd};
 use supervisor::Supervisor;
 
@@ -25,6 +28,7 @@ pub struct Inheritance {
     pub runtime: Runtime,
     pub sandbox: Sandbox,
     pub after_snapshot: Sandbox,
+    pub offers_orbits: bool,
 }
 
 /// Runs in a fresh clone of the worker. Returns the exit code.
@@ -35,7 +39,9 @@ pub fn run(inheritance: &Inheritance, descriptors: [OwnedFd; 3]) -> i32 {
 
 fn live(inheritance: &Inheritance, [memory, doorbell, setup]: [OwnedFd; 3]) -> Result<()> {
     rustix::thread::set_name(c"linguine-noodle")?;
-    let mut channel = NoodleEnd::new(Shared::open(memory)?);
+    let memory = Shared::open(memory)?;
+    memory.keep_from_children()?;
+    let mut channel = NoodleEnd::new(memory);
     // SAFETY: the other descriptors belong to the worker's frames, which this process never returns to.
     unsafe { process::close_all_but(&[doorbell.as_fd(), setup.as_fd()]) }?;
     let maps = Maps::open()?;
@@ -71,7 +77,7 @@ fn live(inheritance: &Inheritance, [memory, doorbell, setup]: [OwnedFd; 3]) -> R
         inheritance.after_snapshot.enter()?;
     }
     port::send(Up::Ready, &[]);
-    serve(program, instance, &mut supervisor, &mut memory)
+    serve(program, instance, &mut supervisor, &mut memory, Orbits::new(inheritance.offers_orbits))
 }
 
 /// A function with its settings.
@@ -116,26 +122,34 @@ fn serve(
     instance: Option<*mut Instance>,
     supervisor: &mut Supervisor,
     memory: &mut Memory,
+    mut orbits: Orbits,
 ) -> Result<()> {
     loop {
         let frame = supervisor.next_call(memory)?;
         let (call, tail): (Call, _) = protocol::decode(frame).context("the gateway sent a bad call")?;
+        // The instance that the call has entered, if it got so far.
+        let entered = Cell::new(None);
         let ending = supervisor.run(&call, program.load.limits.cpu, Some(memory), || {
             host::begin(&call);
-            let handled = match instance {
+            let fresh = || program.instantiate(host::Blank::new()).map(Box::new).map(Box::into_raw);
+            let handled = instance.map_or_else(fresh, Ok).and_then(|instance| {
+                entered.set(Some(instance));
                 // SAFETY: the instance is leaked, and a rollback has undone whatever the last call did with it.
-                Some(instance) => unsafe { &mut *instance }.handle(&call, tail),
-                None => {
-                    let instance = program.instantiate(host::Blank::new()).map(Box::new).map(Box::leak);
-                    instance.and_then(|instance| instance.handle(&call, tail))
-                }
-            };
+                unsafe { &mut *instance }.handle(&call, tail)
+            });
             handled.map_or_else(|error| trapped(&error), |()| Ending::Returned)
         });
         let ending = ending.unwrap_or_else(|ending| ending);
         supervisor.finish(ending, memory);
+        if let (Ending::CpuLimit | Ending::WallLimit, Some(instance)) = (ending, entered.get()) {
+            // SAFETY: the call will never run again, and nothing has run on its stack since it was stopped.
+            orbits.post_mortem(call.number, || unsafe {
+                (*instance).backtrace(&program.function, supervisor.stopped_at)
+            });
+        }
         // SAFETY: this frame holds nothing that the call made.
         unsafe { memory.roll_back(ending) }?;
+        orbits.after_rollback(memory);
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Supervisor {
     idle: Poller,
     /// When the oldest call that the gateway hasn't been woken for began.
     batch_started: Option<u64>,
+    /// Where the timer last stopped a call.
+    pub stopped_at: Option<preempt::Registers>,
 }
 
 /// The running call.
@@ -74,7 +76,7 @@ impl Supervisor {
             finished: 0,
             report: Report::default(),
         };
-        Supervisor { stack, run, idle: Poller::default(), batch_started: None }
+        Supervisor { stack, run, idle: Poller::default(), batch_started: None, stopped_at: None }
     }
 
     /// Waits for a call, and claims it.
@@ -129,6 +131,7 @@ impl Supervisor {
                 Linger::Continuation(continuation) => continuation,
             };
             memory.inspect(|memory| run.show_progress(memory));
+            self.stopped_at = continuation.registers();
             let now = run.attend(continuation.paused(), cpu)?;
             port::with(|port| port.meter.resume());
             linger = continuation.resume(run.timeout(now));
