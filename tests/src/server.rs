@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -22,6 +23,7 @@ pub struct Builder {
     env: Vec<(OsString, OsString)>,
     config: Option<String>,
     cold: bool,
+    user: Option<u32>,
 }
 
 impl Builder {
@@ -50,12 +52,30 @@ impl Builder {
         Builder { cold: true, ..self }
     }
 
+    /// Runs it as this user and group, which takes root. It gets its own copy of the binary and of any `.wasm` file.
+    pub fn user(self, id: u32) -> Builder {
+        Builder { user: Some(id), ..self }
+    }
+
     /// Starts the server on free loopback ports, and waits until it is ready.
     #[track_caller]
-    pub fn start(self) -> Server {
+    pub fn start(mut self) -> Server {
         let folder = tempfile::Builder::new().prefix("linguine-").tempdir().unwrap();
         if !self.cold {
             artifacts::seed(&folder.path().join("data"));
+        }
+        if let Some(id) = self.user {
+            // The checkout may be somewhere that the user can't reach.
+            let copy = |file: &Path| {
+                let copy = folder.path().join(file.file_name().unwrap());
+                crate::run(Command::new("cp").args([file, &copy])).ok();
+                copy.into_os_string()
+            };
+            copy(&crate::binary());
+            for file in self.args.iter_mut().filter(|arg| arg.as_encoded_bytes().ends_with(b".wasm")) {
+                *file = copy(file.as_ref());
+            }
+            crate::run(Command::new("chown").args(["-R", &format!("{id}:{id}")]).arg(folder.path())).ok();
         }
         let (child, [url, admin_url]) = self.spawn(folder.path());
         Server { child, url, admin_url, client: crate::client().build().unwrap(), builder: self, folder }
@@ -64,6 +84,10 @@ impl Builder {
     #[track_caller]
     fn spawn(&self, folder: &Path) -> (Running, [String; 2]) {
         let mut command = crate::linguine();
+        if let Some(id) = self.user {
+            command = Command::new(folder.join("linguine"));
+            command.env_clear().current_dir(folder).uid(id).gid(id);
+        }
         command.args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--data"]).arg(folder.join("data"));
         if let Some(config) = &self.config {
             fs::write(folder.join("config.toml"), config).unwrap();

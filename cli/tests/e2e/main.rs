@@ -4,14 +4,16 @@ mod billing;
 mod both;
 mod clean_memory;
 mod differential;
+mod escape;
 mod guest_limits;
 mod http_bodies;
 mod http_connections;
 mod http_heads;
 mod network;
+mod orbits;
+mod platform;
 mod recovery;
 mod resumable;
 mod scheduler;
 mod serving;
-
-mod platform;
+mod trust;

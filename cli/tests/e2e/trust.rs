@@ -1,0 +1,224 @@
+//! What a noodle holds, and what happens when it runs native code. `isolation`'s own tests try each system call.
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use harness::{Builder, Guest, Method, Process, Reply, Server, wait_for, wait_until, wat_component};
+
+use crate::escape;
+
+fn is_root() -> bool {
+    fs::metadata("/proc/self").unwrap().uid() == 0
+}
+
+/// Runs `test` on a server of the current user's and, if that is root, on one of an ordinary user's.
+fn as_each_user(builder: Builder, test: impl Fn(&Server)) {
+    test(&builder.clone().start());
+    if is_root() {
+        test(&builder.user(54321).start());
+    }
+}
+
+fn filters(process: Process) -> u32 {
+    process.field("status", "Seccomp_filters").map_or(0, |count| count.parse().unwrap())
+}
+
+/// The workers and the noodles, once every noodle has entered its filter.
+fn settled(server: &Server) -> Vec<Process> {
+    let workers = server.process().children();
+    let is_filtered = |noodle: &Process| filters(*noodle) > filters(workers[0]);
+    let noodles =
+        wait_for("every noodle to be filtered", || Some(server.noodles()).filter(|all| all.iter().all(is_filtered)));
+    [workers, noodles].concat()
+}
+
+/// Each readable mapping's addresses and name.
+fn mappings(process: Process) -> Vec<(Range<u64>, String)> {
+    let parse = |line: &str| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let [start, end] = <[_; 2]>::from(fields[0].split_once('-')?).map(|hex| u64::from_str_radix(hex, 16).unwrap());
+        fields[1].starts_with('r').then(|| (start..end, fields.get(5).map_or("", |name| name).to_owned()))
+    };
+    process.read("maps").lines().filter_map(parse).collect()
+}
+
+/// All that a process can read, but for the program's own files and pages that it has never touched.
+fn memory_of(process: Process) -> String {
+    let open = |file| File::open(format!("/proc/{}/{file}", process.pid()));
+    let (Ok(memory), Ok(pagemap)) = (open("mem"), open("pagemap")) else { return String::new() };
+    let (mut bytes, mut page) = (Vec::new(), [0; 4096]);
+    for (range, name) in mappings(process) {
+        let mut entries = vec![0; (range.end - range.start) as usize / 512];
+        pagemap.read_at(&mut entries, range.start / 512).unwrap();
+        let is_given = name.ends_with(".cwasm") || name.starts_with("/memfd:");
+        for (address, entry) in range.step_by(4096).zip(entries.chunks(8)) {
+            // The top bits say: present, swapped, and a file's.
+            let is_own = entry[7] & 0xc0 != 0 && entry[7] & 0x20 == 0;
+            if (is_given || is_own) && memory.read_exact_at(&mut page, address).is_ok() && page != [0; 4096] {
+                bytes.extend(page);
+            }
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+#[test]
+fn workers_and_noodles_have_no_privilege_and_noodles_are_filtered() {
+    as_each_user(Server::builder().guest(Guest::P2).env("PLANTED", "in-the-environment"), |server| {
+        server.get("p2", "/").ok();
+        for process in settled(server) {
+            let (status, memory) = (process.read("status"), fs::metadata(format!("/proc/{}/mem", process.pid())));
+            // The noodle that tried the deploy out may be ending just now.
+            if !process.is_alive() {
+                continue;
+            }
+            let field =
+                |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim_matches([':', '\t']);
+            assert!(field("Uid").split_whitespace().all(|user| user != "0"));
+            assert_eq!([field("CapPrm"), field("CapEff")], ["0000000000000000"; 2]);
+            assert_eq!([field("NoNewPrivs"), &process.read("environ")], ["1", ""]);
+            // The kernel gives these files to root when a process can't be dumped or traced.
+            assert_eq!(memory.unwrap().uid(), 0);
+        }
+    });
+}
+
+#[test]
+fn no_noodle_or_worker_holds_a_token_or_anything_of_another_function() {
+    as_each_user(Server::builder().args(["--cpu", "50ms"]), |server| {
+        let token = server.create_tenant("victim", &[]);
+        let victim = r#"(memory (export "memory") 1) (data (i32.const 2048) "planted-data")
+            (func $planted-name (export "run") (param i64) (result i64)
+              (loop $again (br_if $again (i64.eq (local.get 0) (i64.const 1)))) (i64.const 0))"#;
+        server.try_deploy(wat_component("vault", "", victim), "vault", &["--tenant", "victim"]).ok();
+        server.cli_as(&token, &["secret", "set", "vault", "KEY", "planted-secret"]).ok();
+        let call = |target| {
+            Reply::to(server.request(Method::GET, "vault--victim", target).header("x-card", "planted-request"))
+        };
+        call("/0").ok();
+        call("/1").assert_outcome(504, "cpu-limit");
+        wait_until("a post-mortem", || server.cli_as(&token, &["logs", "vault"]).ok().contains("planted-name"));
+        // More than there are spares, so that some are cloned after all of that.
+        for name in ["a", "b", "c", "d", "e", "f"] {
+            server.deploy(Guest::P2, name, &[]);
+            server.get(name, "/").ok();
+        }
+
+        let processes = settled(server);
+        if !is_root() {
+            // Only root may look. That nobody else can is then what there is to check.
+            return assert!(
+                processes.iter().all(|process| File::open(format!("/proc/{}/mem", process.pid())).is_err())
+            );
+        }
+        let planted = ["planted-data", "planted-name", "planted-secret", "planted-request"];
+        let mut found_at_home = [false; 4];
+        for process in processes {
+            let (memory, mapped) = (memory_of(process), mappings(process));
+            let links = fs::read_dir(format!("/proc/{}/fd", process.pid())).into_iter().flatten();
+            let held: Vec<_> = links
+                .flatten()
+                .flat_map(|link| fs::read_link(link.path()))
+                .map(|to| to.display().to_string())
+                .collect();
+            let mut files: Vec<_> = mapped.iter().map(|(_, name)| name).chain(&held).collect();
+            assert!(files.iter().filter(|name| name.starts_with("/memfd:")).count() <= 1, "{files:?}");
+            files.retain(|name| name.starts_with(server.data().to_str().unwrap()));
+            files.dedup();
+            assert!(files.len() <= 1 && files.iter().all(|name| name.ends_with(".cwasm")), "{files:?}");
+
+            assert!(!memory.contains(&token) && !memory.contains(&server.token()));
+            let is_victims = files.iter().any(|name| name.contains("/victim/"));
+            for (marker, found) in planted.iter().zip(&mut found_at_home).filter(|(marker, _)| memory.contains(*marker))
+            {
+                assert!(is_victims, "{marker} is in a process that holds {files:?}");
+                *found = true;
+            }
+        }
+        assert_eq!(found_at_home, [true; 4], "the search misses what is there");
+    });
+}
+
+#[test]
+fn a_forbidden_system_call_kills_the_noodle_and_quarantines_its_version() {
+    as_each_user(Server::builder().guest(Guest::P2), |server| {
+        escape::deploy(server, "harmless", &[], &[&escape::system_call(24), &[0xb0, 7], escape::RETURN]);
+        assert_eq!(server.get("harmless", "/").number(), 7, "sched_yield is allowed, and native code does run");
+        escape::deploy(server, "forks", &[], &[&escape::system_call(57), escape::RETURN]);
+        server.get("forks", "/").assert_outcome(502, "crashed");
+        server.wait_for_log("forks", "forbidden system call");
+        assert_eq!(server.metrics().sum("linguine_quarantines_total", &[]), 1.0);
+        assert!(server.output().contains("forbidden system call"));
+        assert_eq!(server.get("p2", "/").ok(), "hello");
+    });
+}
+
+#[test]
+fn a_noodle_that_stops_its_timer_is_killed_and_billed_what_the_kernel_counted() {
+    as_each_user(Server::builder(), |server| {
+        // `push 0` four times; `mov rdx, rsp`; zero `edi`, `esi` and `r10d`; then `timer_settime`.
+        let disarm = [0x6a, 0, 0x6a, 0, 0x6a, 0, 0x6a, 0, 0x48, 0x89, 0xe2, 0x31, 0xff, 0x31, 0xf6, 0x45, 0x31, 0xd2];
+        escape::deploy(server, "hides", &["--cpu", "10ms"], &[&disarm, &escape::system_call(223), escape::SPIN]);
+        server.get("hides", "/").assert_outcome(502, "crashed");
+        server.wait_for_log("hides", "more CPU time than it reported");
+        let billed = server.wait_for_records("hides", 1)[0]["cpu_ns"].as_f64().unwrap() / 1e9;
+        let metrics = server.metrics();
+        let counted = metrics.sum("linguine_audit_kernel_cpu_seconds_total", &[]);
+        assert!(billed > 0.05 && billed <= counted * 1.01, "billed {billed} s of {counted} s");
+        assert_eq!(metrics.sum("linguine_audit_failures_total", &[]), 1.0);
+    });
+}
+
+#[test]
+fn an_escaped_guest_cannot_multiply_through_orbits() {
+    let server = Server::start();
+    // In a loop, and in every child too: `clone(CLONE_PARENT | SIGCHLD, 0)`.
+    let arguments = [0xbf, 0x11, 0x80, 0, 0, 0x31, 0xf6];
+    escape::deploy(
+        &server,
+        "bomb",
+        &["--cpu", "300ms", "--wall", "1s"],
+        &[&arguments, &escape::system_call(56), &[0xeb, 0xf0]],
+    );
+    let known = |server: &Server| server.noodles().len();
+    let spares = wait_for("the spares", || Some(known(&server)).filter(|count| *count >= 2));
+    std::thread::scope(|scope| {
+        let call = scope.spawn(|| server.get("bomb", "/"));
+        while !call.is_finished() {
+            // Spares being replaced, the call's noodle, one kept warm beside it, and one orbit.
+            assert!(known(&server) <= 2 * spares + 3);
+        }
+        assert!(call.join().unwrap().outcome().is_some());
+    });
+    server.cli(&["delete", "bomb"]).ok();
+    wait_until("only spares to be left", || {
+        server.noodles().into_iter().all(|noodle| filters(noodle) <= filters(server.process().children()[0]) + 1)
+    });
+}
+
+#[test]
+fn nonsense_in_a_noodles_shared_memory_ends_that_noodle_and_nothing_else() {
+    let server = Server::builder().guest(Guest::P2).start();
+    let gateway = File::options().read(true).write(true).open(format!("/proc/{}/mem", server.process().pid())).unwrap();
+    for (round, byte) in [0xff, 0x08, 0xa5].into_iter().enumerate() {
+        let (name, marker) = (format!("liar{round}"), format!("/work?ms=60000&round={round}"));
+        server.deploy(Guest::P2, &name, &[]);
+        std::thread::scope(|scope| {
+            let call = scope.spawn(|| server.get(&name, &marker));
+            server.wait_for_log(&name, "started");
+            // The gateway's view of the memory is the noodle's too, and this one can be reached without being root.
+            let holds_call = |(range, name): &(Range<u64>, String)| {
+                let mut start = [0; 8192];
+                name.starts_with("/memfd:")
+                    && gateway.read_exact_at(&mut start, range.start).is_ok()
+                    && String::from_utf8_lossy(&start).contains(&marker)
+            };
+            let (channel, _) = mappings(server.process()).into_iter().find(holds_call).unwrap();
+            gateway.write_all_at(&vec![byte; (channel.end - channel.start) as usize], channel.start).unwrap();
+            assert!(call.join().unwrap().outcome().is_some());
+        });
+        assert_eq!(server.get("p2", "/").ok(), "hello");
+        assert_eq!(server.metrics().sum("linguine_noodle_crashes_total", &[]), round as f64 + 1.0);
+    }
+}
