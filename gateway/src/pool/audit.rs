@@ -12,8 +12,11 @@ const PER_CALL: u64 = 200_000;
 const PER_EVENT: u64 = 100_000;
 /// For tracking, restoring and giving back each byte that a call touches.
 const PER_BYTE: u64 = 4;
-/// For the clock's steps, and for trimming.
-const PER_WINDOW: u64 = 50_000_000;
+/// For the odd wake-up.
+const PER_WINDOW: u64 = 2_000_000;
+/// How far a noodle may fall behind, for the clock's steps and for trimming. It isn't renewed with each window, or a
+/// noodle on a small share of a core could hide all of its time.
+const SLACK: u64 = 50_000_000;
 
 #[derive(Debug, Default)]
 pub struct Audit {
@@ -25,6 +28,9 @@ pub struct Audit {
     progress: u64,
     reported: u64,
     allowance: u64,
+    /// What earlier windows left unexplained, and their whole difference since the last that left nothing.
+    unexplained: u64,
+    owed: Duration,
 }
 
 /// How a window came out.
@@ -35,6 +41,8 @@ pub struct Finding {
     pub difference: Duration,
     /// Whether that is more than the platform's work explains.
     pub is_cheating: bool,
+    /// The difference over all the windows in which it has been behind.
+    pub owed: Duration,
 }
 
 impl Audit {
@@ -49,14 +57,22 @@ impl Audit {
 
     /// Ends the window and begins the next. `progress` is what the running call says that it has used so far.
     pub fn close(&mut self, now: u64, kernel: Duration, progress: u64, footprint: u64) -> Finding {
-        let next = Audit { began: now, kernel: Some(kernel), progress, reported: 0, allowance: 0 };
+        let next = Audit { began: now, kernel: Some(kernel), progress, ..Audit::default() };
         let window = std::mem::replace(self, next);
         let Some(kernel) = window.kernel.map(|before| kernel.saturating_sub(before)) else { return Finding::default() };
         let reported = window.reported.saturating_add(progress).saturating_sub(window.progress);
         let difference = kernel.saturating_sub(Duration::from_nanos(reported));
         // Between the quanta of a long call there is work too.
-        let explained = (reported / 2).saturating_add(window.allowance + PER_BYTE * footprint + PER_WINDOW);
-        Finding { kernel, difference, is_cheating: difference > Duration::from_nanos(explained) }
+        let explained = (reported / 2).saturating_add(window.allowance + PER_WINDOW).saturating_add(reported);
+        self.unexplained = (window.unexplained + kernel.as_nanos() as u64).saturating_sub(explained);
+        let (is_cheating, owed) = (self.unexplained > SLACK + PER_BYTE * footprint, window.owed + difference);
+        if is_cheating {
+            // It is billed now, and mustn't be again.
+            self.unexplained = 0;
+        } else if self.unexplained > 0 {
+            self.owed = owed;
+        }
+        Finding { kernel, difference, is_cheating, owed }
     }
 }
 
@@ -77,6 +93,13 @@ mod tests {
     fn the_platforms_own_work_is_explained() {
         assert!(!window(&[3_000; 10_000], 0, 120 * MS).is_cheating);
         assert!(!window(&[], 480 * MS, 500 * MS).is_cheating);
+    }
+
+    #[test]
+    fn hiding_a_little_in_each_window_adds_up() {
+        let mut audit = Audit::default();
+        let mut findings = (0..10).map(|index| audit.close(index, Duration::from_millis(20 * index), 0, 64 << 10));
+        assert_eq!(findings.find(|found| found.is_cheating).unwrap().owed, Duration::from_millis(60));
     }
 
     #[test]

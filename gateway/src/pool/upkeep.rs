@@ -212,7 +212,7 @@ impl Lane {
         core.metrics.kernel_cpu.inc_by(finding.kernel.as_secs_f64());
         core.metrics.unbilled_cpu.inc_by(finding.difference.as_secs_f64());
         core.metrics.audit_failures.inc_by(finding.is_cheating.into());
-        if finding.is_cheating { frequency.cycles(finding.difference) } else { Cycles(0) }
+        if finding.is_cheating { frequency.cycles(finding.owed) } else { Cycles(0) }
     }
 
     /// The backstop for all that a noodle should enforce by itself, and the timer for all that waits.
