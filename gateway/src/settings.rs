@@ -7,6 +7,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+/// A worker only clones, which a few keep up with on any machine, and each holds a copy of the program's code.
+const MOST_WORKERS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
+
 /// The gateway's start-up settings.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -84,7 +87,7 @@ impl Default for Settings {
         Settings {
             listen: SocketAddr::from(([127, 0, 0, 1], 8080)),
             domain: "localhost".into(),
-            workers: cores,
+            workers: cores.min(MOST_WORKERS),
             threads: cores,
             quantum: Duration::from_micros(200),
             memory_budget: machine.totalram * u64::from(machine.mem_unit) / 2,

@@ -10,6 +10,7 @@ mod bell;
 pub mod clock;
 pub mod domain;
 pub mod heap;
+mod huge_code;
 mod mapping;
 pub mod maps;
 pub mod noodle;
@@ -24,6 +25,7 @@ pub mod socket;
 
 pub use bell::Bell;
 pub use domain::Access;
+pub use huge_code::move_code_to_huge_pages;
 pub use mapping::{Mapping, PAGE, discard};
 pub use poller::Poller;
 pub use shared::Shared;

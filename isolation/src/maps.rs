@@ -1,6 +1,5 @@
 //! The calling process's mappings, as the kernel lists them.
 
-use rustix::mm::Advice;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -71,13 +70,4 @@ fn parse(line: &[u8]) -> Option<Area> {
         anonymous: fields.nth(2)? == b"0",
         kernel: fields.find(|field| !field.is_empty()).is_some_and(|name| name.starts_with(b"[v")),
     })
-}
-
-/// Maps in the pages of every private file mapping among `areas`, all at once. A fork inherits none of them, and would
-/// otherwise take a fault for each few that it uses. Kernels before 5.14 refuse, and leave it to those faults.
-pub fn populate<'a>(areas: impl IntoIterator<Item = &'a Area>) {
-    for Area { range, .. } in areas.into_iter().filter(|area| area.readable && !area.anonymous && !area.shared) {
-        // SAFETY: this changes no page's contents.
-        let _ = unsafe { rustix::mm::madvise(range.start as *mut _, range.len(), Advice::LinuxPopulateRead) };
-    }
 }

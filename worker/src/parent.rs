@@ -34,6 +34,8 @@ extern "C" fn take_over_heap() {
 
 pub fn run() -> Result<i32> {
     process::prefer_short_slices();
+    // SAFETY: a worker has one thread. Without huge pages, cold starts are only slower.
+    let _ = unsafe { isolation::move_code_to_huge_pages() };
     let runtime = Runtime::new()?;
     wasmtime::Engine::tls_eager_initialize();
     rollback::prepare()?;

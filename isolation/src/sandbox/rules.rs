@@ -22,8 +22,8 @@ fn common() -> Rules {
         (SYS_brk, vec![]),
         // Growing a linear memory, tracking writes, and making loaded code executable.
         (SYS_mprotect, vec![]),
-        // Giving pages back, and mapping in its code before it is used.
-        (SYS_madvise, [MADV_DONTNEED, MADV_POPULATE_READ].map(|advice| case(&[(2, !0, advice)])).into()),
+        // Giving pages back.
+        (SYS_madvise, vec![case(&[(2, !0, MADV_DONTNEED)])]),
         // Its doorbell, or a job's output. It holds no other descriptor that it can write.
         (SYS_write, vec![]),
         // Dropping the descriptors that it started from.

@@ -4,7 +4,7 @@ use super::port::{self, Usage};
 use crate::engine::RESERVATION;
 use crate::guest::Instance;
 use anyhow::Result;
-use isolation::maps::{self, Area, Maps};
+use isolation::maps::{Area, Maps};
 use isolation::rollback::{Grown, Plan, Snapshot};
 use isolation::{PAGE, heap, process};
 use protocol::{Ending, Limits};
@@ -31,7 +31,6 @@ impl Memory {
     /// Takes the snapshot. It holds the instance, unless that can't be shared between calls; each call then makes its own.
     pub fn snapshot(
         maps: Maps,
-        inherited: &[Area],
         kept: &[Range<usize>],
         instance: Instance,
         limits: &Limits,
@@ -49,7 +48,6 @@ impl Memory {
             None
         };
         drop(maps);
-        maps::populate(areas.iter().filter(|area| !inherited.contains(area)));
         let (growing, base) = (growing.unwrap_or_default(), heap::used());
         let scratch = heap::start_scratch();
         let kept = [kept, std::slice::from_ref(&scratch)].concat();

@@ -8,7 +8,7 @@ mod supervisor;
 use crate::guest::{Function, Instance, Runtime};
 use crate::host::{self, Host};
 use anyhow::{Context, Result};
-use isolation::maps::{self, Maps};
+use isolation::maps::Maps;
 use isolation::sandbox::Sandbox;
 use isolation::{Shared, heap, process, socket};
 use memory::Memory;
@@ -45,8 +45,6 @@ fn live(inheritance: &Inheritance, [memory, doorbell, setup]: [OwnedFd; 3]) -> R
     // SAFETY: the other descriptors belong to the worker's frames, which this process never returns to.
     unsafe { process::close_all_but(&[doorbell.as_fd(), setup.as_fd()]) }?;
     let maps = Maps::open()?;
-    let inherited = maps.read()?;
-    maps::populate(&inherited);
     let timer = preempt::prepare_thread()?;
     let stack = preempt::Stack::new(crate::stacks::STACK_BYTES)?;
     let blank = host::Blank::new();
@@ -72,7 +70,7 @@ fn live(inheritance: &Inheritance, [memory, doorbell, setup]: [OwnedFd; 3]) -> R
     let function = inheritance.runtime.load(artifact).unwrap_or_else(|cause| refuse(&format!("{cause:#}")));
     let program: &'static Program = Box::leak(Box::new(Program { function, load }));
     let instance = program.start(&mut supervisor, blank);
-    let (mut memory, instance) = Memory::snapshot(maps, &inherited, &kept, instance, &program.load.limits)?;
+    let (mut memory, instance) = Memory::snapshot(maps, &kept, instance, &program.load.limits)?;
     if instance.is_some() {
         inheritance.after_snapshot.enter()?;
     }
