@@ -50,6 +50,10 @@ impl Outcome {
         Self::ClientGone,
     ];
 
+    pub const fn is_error(self) -> bool {
+        !matches!(self, Self::Ok | Self::Paused)
+    }
+
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Ok => "ok",

@@ -7,7 +7,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Frequency, Outcome, Record};
+use crate::{Frequency, Record};
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 
@@ -51,7 +51,7 @@ impl Usage {
         let held_ns = sign * (cpu_ns + bounded(record.waiting_ns));
         *self += Self {
             invocations: sign,
-            errors: sign * i64::from(!matches!(record.outcome, Outcome::Ok | Outcome::Paused)),
+            errors: sign * i64::from(record.outcome.is_error()),
             guest_cycles: sign * bounded(record.guest_cycles.0),
             host_cycles: sign * bounded(record.host_cycles.0),
             cpu_ns: sign * cpu_ns,
@@ -134,6 +134,13 @@ pub struct UsageReport {
 }
 
 impl UsageRow {
+    /// Its fields in a CSV file, with spaces between.
+    pub fn csv_columns(has_start: bool) -> String {
+        let columns = "tenant function invocations errors cycles guest_cycles host_cycles cpu_ns wall_ns \
+                       memory_gb_seconds bytes_in bytes_out";
+        format!("{} {columns}", if has_start { "start" } else { "" })
+    }
+
     pub fn new(start: Option<Timestamp>, tenant: String, function: String, usage: &Usage) -> Self {
         let Usage { invocations, errors, guest_cycles, host_cycles, cpu_ns, wall_ns, bytes_in, bytes_out, .. } = *usage;
         Self {

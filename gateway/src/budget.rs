@@ -47,6 +47,7 @@ impl Budget {
         }
         let mut charge = Charge { core, tenant: tenant.clone(), bytes: 0 };
         charge.set(0);
+        tenant.noodles.fetch_add(1, Relaxed);
         Ok(charge)
     }
 
@@ -126,5 +127,6 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.move_to(0);
+        self.tenant.noodles.fetch_sub(1, Relaxed);
     }
 }

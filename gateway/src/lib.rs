@@ -8,6 +8,7 @@
 //! side: it believes its caller's specs, and nothing that a client or a noodle says.
 #![forbid(unsafe_code)]
 
+mod activity;
 mod backend;
 mod buckets;
 mod budget;
@@ -26,6 +27,7 @@ pub mod tls;
 mod turns;
 mod workers;
 
+pub use activity::{Activity, Durations, Reading};
 pub use backend::{Backend, LogEntry, LogSource};
 pub use compiler::{CompileLimits, DeployError, compile};
 pub use pool::Quarantine;
@@ -203,6 +205,11 @@ impl Gateway {
     pub fn metrics(&self) -> Vec<prometheus::proto::MetricFamily> {
         self.core.shards.iter().for_each(Shard::publish_metrics);
         self.core.metrics.gather(self.core)
+    }
+
+    /// What each tenant has done since this was last called.
+    pub fn take_readings(&self) -> Vec<Reading> {
+        activity::take(self.core)
     }
 
     /// Stops accepting, lets running calls finish, flushes the ledger and ends every process.

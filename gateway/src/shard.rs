@@ -4,6 +4,7 @@
 //! share nothing that a short call has to lock.
 
 use crate::Core;
+use crate::activity::Calls;
 use crate::metrics::{Histograms, Metrics};
 use crate::pool::Lane;
 use billing::{Ids, InvocationId, Ledger, Record, Writer};
@@ -38,6 +39,7 @@ struct Books {
     /// Gone once the gateway has shut down.
     writer: Option<Writer>,
     histograms: Histograms,
+    calls: Calls,
 }
 
 impl Shard {
@@ -48,8 +50,12 @@ impl Shard {
             isolation::process::prefer_short_slices();
             runtime.block_on(std::future::pending::<()>());
         })?;
-        let books =
-            Mutex::new(Books { ids: Ids::new(), writer: Some(ledger.writer()), histograms: metrics.histograms() });
+        let books = Mutex::new(Books {
+            ids: Ids::new(),
+            writer: Some(ledger.writer()),
+            histograms: metrics.histograms(),
+            calls: Calls::default(),
+        });
         let (lanes, unwritten_since, has_worked, worked) = Default::default();
         Ok(Shard { index, runtime: handle, books, lanes, unwritten_since, has_worked, worked })
     }
@@ -112,6 +118,7 @@ impl Shard {
         let books = &mut *self.books.lock();
         if is_final {
             books.histograms.observe(record);
+            books.calls.observe(record);
         }
         match (&mut books.writer, earlier) {
             (Some(writer), Some(earlier)) => writer.amend(earlier, record),
@@ -143,6 +150,10 @@ impl Shard {
 
     pub fn publish_metrics(&self) {
         self.books.lock().histograms.publish();
+    }
+
+    pub fn take_calls(&self) -> Calls {
+        std::mem::take(&mut self.books.lock().calls)
     }
 
     pub fn lanes(&self) -> Vec<Arc<Lane>> {

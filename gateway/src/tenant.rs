@@ -1,9 +1,10 @@
 //! A tenant's quotas, and what it is using now.
 
-use crate::TenantSpec;
 use crate::egress::Connections;
+use crate::{Activity, TenantSpec};
 use arc_swap::ArcSwap;
 use billing::Outcome;
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
@@ -17,6 +18,9 @@ pub struct Tenant {
     paid_until: AtomicU64,
     /// The bytes that its noodles hold.
     pub memory: AtomicU64,
+    pub noodles: AtomicU64,
+    /// Its refusals, cold starts and preemptions. Its calls are counted by their shards.
+    pub activity: Mutex<Activity>,
     /// Its resumable calls that haven't finished, and the bytes of the responses that are remembered for it.
     pub unfinished_runs: AtomicU64,
     pub remembered_bytes: AtomicU64,
@@ -46,6 +50,8 @@ impl Tenant {
             in_flight,
             paid_until,
             memory,
+            noodles: AtomicU64::new(0),
+            activity: Mutex::default(),
             unfinished_runs,
             remembered_bytes,
             connections,
@@ -69,6 +75,10 @@ impl Tenant {
             return Err(Outcome::OverQuota);
         }
         Ok(spec.request_body_bytes)
+    }
+
+    pub fn count_refusal(&self, outcome: Outcome) {
+        self.activity.lock().outcomes[outcome as usize] += 1;
     }
 
     /// Counts an admitted call out.

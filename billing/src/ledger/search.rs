@@ -18,6 +18,8 @@ pub struct Search {
     pub tenant: Option<String>,
     pub function: Option<String>,
     pub id: Option<InvocationId>,
+    /// Only calls that count as errors.
+    pub failed: bool,
     pub since: Option<u64>,
     /// Only records older than this one: the last of the page before.
     pub before: Option<InvocationId>,
@@ -31,6 +33,7 @@ impl Search {
 
     fn wants(&self, record: &Record<'_>) -> bool {
         self.id.is_none_or(|id| id == record.id)
+            && (!self.failed || record.outcome.is_error())
             && self.since.is_none_or(|since| since <= record.time)
             && self.before.is_none_or(|before| record.id < before)
             && self.wants_function(record.tenant, record.function)

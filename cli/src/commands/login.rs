@@ -1,11 +1,11 @@
-//! `linguine login` and `logout`.
+//! `linguine login`, `logout` and `dashboard`.
 
 use std::io::ErrorKind;
 
 use anyhow::{Context as _, Result};
 use serde_json::json;
 use tenant_sdk::api::Identity;
-use tenant_sdk::client::{Client, Credentials};
+use tenant_sdk::client::{Client, Credentials, Method};
 
 use crate::context::Context;
 use crate::output;
@@ -20,6 +20,8 @@ pub enum Command {
     },
     /// Forget the saved token
     Logout,
+    /// Print a link that signs a browser in to the dashboard, once
+    Dashboard,
 }
 
 impl Command {
@@ -32,6 +34,14 @@ impl Command {
                 credentials.save()?;
                 let who = identity.tenant.as_deref().unwrap_or("the operator");
                 context.print(&identity, format_args!("Logged in to {} as {who}", credentials.url.trim()))
+            }
+            Self::Dashboard => {
+                let client = context.client()?;
+                let response = client.send(client.request(Method::POST, "/sign-in-links"))?;
+                let api = response.url().clone();
+                let made: serde_json::Value = response.json()?;
+                let link = api.join(made["path"].as_str().context("the server sent no link")?)?.to_string();
+                context.print(&json!({ "url": link }), &link)
             }
             Self::Logout => {
                 let path = Credentials::path()?;

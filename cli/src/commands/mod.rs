@@ -4,6 +4,7 @@ mod backup;
 mod build;
 mod deploy;
 mod dev;
+mod doctor;
 mod functions;
 mod kv;
 mod login;
@@ -63,6 +64,8 @@ pub enum Command {
     Login(login::Command),
     #[command(flatten)]
     Backup(backup::Command),
+    /// Check this machine's kernel features and toolchains
+    Doctor,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -86,6 +89,7 @@ impl Command {
             Self::Token(command) => command.run(context),
             Self::Login(command) => command.run(context),
             Self::Backup(command) => command.run(context),
+            Self::Doctor => doctor::run(context),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut crate::Cli::command(), "linguine", &mut script);

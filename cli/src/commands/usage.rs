@@ -129,9 +129,7 @@ impl Usage {
         let UsageReport { items, warnings } = client.json(client.request(Method::GET, "/usage").query(&self))?;
         warn(&warnings)?;
         if self.csv {
-            let columns = "tenant function invocations errors cycles guest_cycles host_cycles cpu_ns wall_ns \
-                           memory_gb_seconds bytes_in bytes_out";
-            return csv(&format!("{} {columns}", if self.by.is_some() { "start" } else { "" }), &items);
+            return csv(&UsageRow::csv_columns(self.by.is_some()), &items);
         }
         let first = if self.by.is_some() { "START, TENANT" } else { "TENANT" };
         let headings = [first, "FUNCTION", "INVOCATIONS", "ERRORS", "CYCLES", "CPU", "GB-SECONDS", "OUT"];

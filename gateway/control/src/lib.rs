@@ -23,6 +23,7 @@ mod backup;
 mod buckets;
 mod config;
 mod cron;
+mod dashboard;
 mod data_folder;
 mod deploy;
 mod error;
@@ -61,6 +62,8 @@ struct Control {
     logs: Arc<logs::Buffer>,
     buckets: Arc<buckets::Buckets>,
     artifacts: deploy::Artifacts,
+    history: dashboard::history::History,
+    links: dashboard::sign_in::Links,
     /// The control plane's own metrics, served after the gateway's.
     registry: prometheus::Registry,
     /// Cancelled when the server is told to stop, while the gateway still answers.

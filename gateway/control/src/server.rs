@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::backend::Backend;
 use crate::buckets::{self, Buckets};
+use crate::dashboard::history::{self, History};
 use crate::data_folder::DataFolder;
 use crate::deploy::{self, Artifacts};
 use crate::node::{Node, cluster, follower};
@@ -74,6 +75,8 @@ impl Server {
             logs: backend.logs.clone(),
             buckets: backend.buckets.clone(),
             accounts: accounts::Accounts::new(&registry)?,
+            history: History::new(),
+            links: Default::default(),
             registry,
             stopping: Default::default(),
             stopped: Default::default(),
@@ -91,6 +94,7 @@ impl Server {
         control.spawn(follower::run);
         control.spawn(cluster::listen);
         control.spawn(logs::run);
+        control.spawn(history::run);
         control.spawn(|control| buckets::run(control.buckets.clone()));
         control.spawn(deploy::collect::run);
         let admin = tokio::spawn(api::listener::serve(control.clone(), listener, tls));
@@ -112,6 +116,12 @@ impl Server {
 
     pub fn operator_token_file(&self) -> std::path::PathBuf {
         self.control.folder.path(OPERATOR_TOKEN_FILE)
+    }
+
+    /// A link that signs a browser in to the dashboard as the operator, once.
+    pub fn sign_in_link(&self) -> Result<String> {
+        let token = self.control.folder.read(OPERATOR_TOKEN_FILE)?.context("the operator's token is gone")?;
+        Ok(format!("{}{}", self.admin_url, self.control.links.add(&token)))
     }
 
     /// Deploys a component to the default tenant, unless it is the live version already.
@@ -163,6 +173,7 @@ impl Server {
 
         accounts::finish(control).await;
         finish("store the last logs", logs::flush(control)).await;
+        finish("store the dashboard's history", history::flush(control)).await;
         if control.store.cluster_url().is_some() {
             finish("leave the cluster", cluster::leave(control)).await;
         }

@@ -109,6 +109,10 @@ where
         return refuse(if is_open { Outcome::NoSuchFunction } else { Outcome::Overloaded });
     };
     let version = &lane.version;
+    let refuse = |outcome| {
+        version.tenant.count_refusal(outcome);
+        refuse(outcome)
+    };
     if !version.spec.public && matches!(caller, Caller::Client(_)) {
         let token = headers::token(&parts.headers);
         if !token.is_some_and(|token| core.backend.authorizes(&version.tenant.name, token)) {

@@ -310,6 +310,7 @@ impl Call {
     /// Answers a call that never ran, which isn't billed.
     pub(super) fn refuse(mut self: Box<Self>, outcome: Outcome) {
         self.permit.lane.version.core.metrics.refused(outcome);
+        self.permit.lane.version.tenant.count_refusal(outcome);
         self.fail(outcome);
     }
 

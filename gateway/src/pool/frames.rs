@@ -173,6 +173,7 @@ impl Lane {
             Up::WantTurn => {
                 noodle.is_long = true;
                 self.version.core.metrics.preemptions.inc();
+                self.version.tenant.activity.lock().preemptions += 1;
                 turns.want(&self.version.tenant, &noodle.process, &noodle.channel.signals);
                 return Ok(News::Stalled);
             }

@@ -110,6 +110,7 @@ impl Noodle {
             result => result?,
         }
         core.metrics.cold_starts.inc();
+        version.tenant.activity.lock().cold_starts += 1;
         core.metrics.noodles.inc();
         let now = clock::now();
         let noodle = Noodle {

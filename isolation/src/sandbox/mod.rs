@@ -5,6 +5,7 @@
 
 mod lend;
 mod rules;
+pub mod support;
 
 pub use lend::{accept_loan, lend};
 
@@ -89,13 +90,17 @@ pub(crate) fn intercept_orbits() -> io::Result<OwnedFd> {
 /// The layers under a filter, for this process and all that it starts: empty namespaces and Landlock where the kernel
 /// offers them, and no privileges. The process must have one thread.
 pub fn confine() -> io::Result<()> {
+    let _ = enter_namespaces();
+    process::drop_privileges()?;
+    forbid_paths()
+}
+
+fn enter_namespaces() -> rustix::io::Result<()> {
     let namespaces = UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
     // Only root can make them outright. Many systems, containers among them, allow neither way.
     // SAFETY: these flags don't unshare descriptors, which is what other code could be relying on.
     let enter = |flags| unsafe { rustix::thread::unshare_unsafe(flags) };
-    let _ = enter(namespaces).or_else(|_| enter(namespaces | UnshareFlags::NEWUSER));
-    process::drop_privileges()?;
-    forbid_paths()
+    enter(namespaces).or_else(|_| enter(namespaces | UnshareFlags::NEWUSER))
 }
 
 /// Denies this process, and all that it starts, every path and TCP port, where the kernel has Landlock.

@@ -142,5 +142,6 @@ fn banner(server: &Server, functions: &[Deployed]) -> String {
     }
     lines.push(format!("Admin at {}", server.admin_url()));
     lines.push(format!("  The operator's token is in {}", server.operator_token_file().display()));
+    lines.extend(server.sign_in_link().map(|link| format!("Dashboard at {link} (signs in once)")));
     lines.join("\n")
 }

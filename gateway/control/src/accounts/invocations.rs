@@ -36,6 +36,8 @@ struct InvocationQuery {
     /// A response's `linguine-invocation` header.
     #[param(value_type = Option<String>)]
     id: Option<InvocationId>,
+    /// Only calls whose outcome is neither `ok` nor `paused`.
+    failed: Option<bool>,
     #[param(value_type = Option<String>, format = DateTime)]
     since: Option<Timestamp>,
     /// The `next` of the previous page.
@@ -58,6 +60,7 @@ async fn list_invocations(control: App, scope: Scope, Query(query): Query<Invoca
         tenant: (!scope.everyone).then(|| scope.tenant.clone()),
         function: query.function.map(|name| name.to_string()),
         id: query.id,
+        failed: query.failed == Some(true),
         since: query.since.map(|time| time.as_nanosecond().clamp(0, u64::MAX.into()) as u64),
         before: query.after,
         // One more tells whether another page follows.

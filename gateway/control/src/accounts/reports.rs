@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, Query};
+use axum::response::IntoResponse;
 use billing::{Invoice, Month, Usage, UsageReport, UsageRow};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -26,7 +27,7 @@ const MOST_ROWS: usize = 100_000;
 const FOREVER: i64 = 19_880_899_200_000_000;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(usage)).routes(routes!(invoice))
+    Routes::new().routes(routes!(usage)).routes(routes!(usage_csv)).routes(routes!(invoice))
 }
 
 /// Refuses a name that no tenant has, or had, so that a typo doesn't read as a tenant that used nothing.
@@ -110,6 +111,20 @@ async fn usage(control: App, scope: Scope, Query(query): Query<UsageQuery>) -> R
         UsageRow::new(start.map(store::time), tenant, function, &usage)
     };
     Ok(Json(UsageReport { items: rows.into_iter().map(row).collect(), warnings }))
+}
+
+/// The same totals, for a spreadsheet.
+#[utoipa::path(
+    get,
+    path = "/usage.csv",
+    params(TenantQuery, UsageQuery),
+    responses((status = OK, body = String, content_type = "text/csv"))
+)]
+async fn usage_csv(control: App, scope: Scope, query: Query<UsageQuery>) -> Result<impl IntoResponse> {
+    let columns = UsageRow::csv_columns(query.by.is_some());
+    let rows = usage(control, scope, query).await?.0.items.into_iter().map(|row| serde_json::json!(row));
+    let csv = billing::export::csv(&Vec::from_iter(columns.split_whitespace()), rows);
+    Ok(([(http::header::CONTENT_TYPE, "text/csv; charset=utf-8")], csv))
 }
 
 /// Prices a tenant's usage in a month, such as `2027-01`. The current month's is the usage so far.

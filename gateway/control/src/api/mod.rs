@@ -37,6 +37,7 @@ fn routes() -> Routes {
         .merge(crate::accounts::routes())
         .merge(crate::backup::routes())
         .merge(crate::buckets::routes())
+        .merge(crate::dashboard::routes())
         .merge(crate::deploy::routes())
         .merge(crate::functions::routes())
         .merge(crate::logs::routes())
@@ -55,6 +56,7 @@ pub fn router(control: Arc<Control>) -> Router {
         .fallback(async || refusal!(NOT_FOUND, "there is no such route: {PREFIX}/openapi.json lists them"))
         .layer(middleware::from_fn_with_state(control.clone(), access::authenticate))
         // What follows is open to anyone.
+        .merge(crate::dashboard::open_routes())
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .layer(middleware::map_response(finish))

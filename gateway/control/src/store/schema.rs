@@ -8,10 +8,11 @@ use sqlx::{AnyPool, AssertSqlSafe, SqlSafeStr};
 pub const MIGRATIONS: &[(&str, &str)] = &[
     ("platform", include_str!("../../migrations/0001_platform.sql")),
     ("billing", include_str!("../../migrations/0002_billing.sql")),
+    ("dashboard", include_str!("../../migrations/0003_dashboard.sql")),
 ];
 
 /// Tables about the running nodes, which mean nothing in another place or at another time.
-const TRANSIENT: [&str; 4] = ["change_counter", "changes", "findings", "nodes"];
+const TRANSIENT: [&str; 5] = ["change_counter", "changes", "findings", "history", "nodes"];
 
 /// Applies the migrations that the store lacks. On PostgreSQL, a lock makes nodes that start together take turns.
 pub async fn migrate(pool: &AnyPool, postgres: bool) -> anyhow::Result<()> {
