@@ -5,14 +5,17 @@
 
 mod audit;
 mod call;
+mod exchanges;
 mod frames;
 mod inlet;
 mod lane;
 mod noodle;
 mod orbits;
 mod outflow;
-mod upkeep;
+mod reap;
+mod start;
 mod version;
+mod watch;
 
 pub use call::{Call, Lineage, Permit, RequestBody};
 pub use inlet::Inlet;
