@@ -23,7 +23,7 @@ const CHEAP_WAIT: u64 = 200_000;
 /// One noodle gets through calls this short about as fast as its shard can serve them.
 const TINY: u64 = 20_000;
 /// The most work that is written into one noodle's ring, and the most calls.
-const RING_WORK: u64 = 2_000_000;
+const RING_WORK: u64 = 4_000_000;
 const RING_CALLS: u64 = 64;
 /// Calls that usually take less than this are short, even if they take more than a quantum.
 const ORDINARY: u64 = 1_500_000;

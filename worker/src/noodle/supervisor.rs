@@ -17,7 +17,7 @@ use std::time::Duration;
 /// Nanoseconds of a long call's turn, and between looks at it while nothing else wants its core.
 const SLICE: u64 = 2_000_000;
 /// While more calls are waiting, finished ones are announced together, for up to this many nanoseconds.
-const BATCH: u64 = 500_000;
+const BATCH: u64 = 1_000_000;
 /// After this many idle nanoseconds, memory that was kept for the next call goes back.
 const TRIM_AFTER: u64 = 1_000_000_000;
 /// The kernel's part in a write fault, which the handler can't time.
