@@ -15,5 +15,6 @@ mod platform;
 mod recovery;
 mod resumable;
 mod scheduler;
+mod sdk;
 mod serving;
 mod trust;

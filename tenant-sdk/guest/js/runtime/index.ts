@@ -2,11 +2,13 @@
 // globals are in place when that loads.
 
 import { mapStacks } from "./errors.ts";
+import { repairHmacKeys } from "./hmac.ts";
 import { guardBuild } from "./phase.ts";
 import { repairResponse } from "./responses.ts";
 import { completeStreams } from "./streams.ts";
 
 mapStacks();
+repairHmacKeys();
 guardBuild();
 repairResponse();
 completeStreams();

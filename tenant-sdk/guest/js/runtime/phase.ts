@@ -2,22 +2,24 @@
 // keeps out of it what must differ between calls or deploys.
 
 import { callSite } from "./errors.ts";
+import { isHmac } from "./hmac.ts";
 import { wrap } from "./wrap.ts";
 
 let building = true;
 /** The warm-up request that is running, if any. */
 let route: string | undefined;
+/** What has been said about the top level or the current request, so that a loop says it once. */
 const reported = new Set<string>();
 
 /** Tells the build something, on a line of its output: see `Report` in the SDK's `build/image.rs`. */
 export function report(kind: "note" | "refuse" | "warming" | "skip" | "done", text: string): void {
-  const line = `@linguine ${JSON.stringify({ kind, text })}`;
-  if (!reported.has(line)) console.log(line);
-  reported.add(line);
+  if (!reported.has(text)) console.log(`@linguine ${JSON.stringify({ kind, text })}`);
+  reported.add(text);
 }
 
 export function beginWarmup(path: string): void {
   route = path;
+  reported.clear();
   report("warming", path);
 }
 
@@ -50,9 +52,7 @@ export function guardBuild(): void {
   // Public-key operations seed OpenSSL's generator on first use.
   for (const [method, position] of Object.entries({ importKey: 2, sign: 0, verify: 0 })) {
     wrap(crypto.subtle, method, (args) => {
-      const algorithm = args[position] as string | Algorithm | undefined;
-      const name = typeof algorithm === "string" ? algorithm : algorithm?.name;
-      if (name?.toUpperCase() !== "HMAC") drawsEntropy(`crypto.subtle.${method} with ${name}`);
+      if (!isHmac(args[position])) drawsEntropy(`crypto.subtle.${method} with a public-key algorithm`);
     });
   }
 

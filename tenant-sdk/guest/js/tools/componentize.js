@@ -15,6 +15,28 @@ for (const name of ["cli", "clocks", "filesystem", "http", "io", "random", "sock
   writeFileSync(`wit/deps/${name}.wit`, text.replaceAll("0.2.12", "0.2.10"));
 }
 
+// The tool swaps the engine's `random_get` import for a trap, and OpenSSL needs it for every RSA and ECDSA operation.
+// So the import goes by another name during that step.
+const SPLICER = "./node_modules/@bytecodealliance/componentize-js/lib/spidermonkey-embedding-splicer.js";
+/** @type {{splicer: {stubWasi(module: Uint8Array, ...rest: unknown[]): Uint8Array}}} */
+const { splicer } = await import(SPLICER);
+const { stubWasi } = splicer;
+splicer.stubWasi = (module, ...rest) =>
+  renameImport(stubWasi(renameImport(module, "random_get", "random_GET"), ...rest), "random_GET", "random_get");
+
+/**
+ * @param {Uint8Array} module
+ * @param {string} from
+ * @param {string} to A name of the same length.
+ * @returns {Uint8Array}
+ */
+function renameImport(module, from, to) {
+  const bytes = Buffer.from(module);
+  const prefix = `wasi_snapshot_preview1${String.fromCharCode(from.length)}`;
+  bytes.write(prefix + to, bytes.indexOf(prefix + from));
+  return bytes;
+}
+
 // The tool reads the WIT from inside WebAssembly.
 _addPreopen("/", "/");
 

@@ -71,6 +71,14 @@ const routes = {
     const imported = await crypto.subtle.importKey("jwk", key, algorithm, false, ["sign"]);
     return toHex(await crypto.subtle.sign(algorithm, imported, encode(data)));
   },
+  "/sign-later": async (request) => {
+    const bytes = encode("Jefe");
+    const key = await crypto.subtle.importKey("raw", bytes, { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
+    bytes.fill(0);
+    // Enough garbage to make the collector run.
+    for (let i = 0; i < 200_000; i++) secret = [new Uint8Array(200).fill(i), { i }];
+    return toHex(await crypto.subtle.sign("HMAC", key, await request.arrayBuffer()));
+  },
   "/verify": async (request) => {
     const { algorithm, key, data, signature } = await request.json();
     const imported = await crypto.subtle.importKey("jwk", key, algorithm, false, ["verify"]);
