@@ -1,5 +1,6 @@
 //! Billing, from a call's cycles to the invoice and the export.
 
+mod cluster;
 mod export;
 mod ledger;
 mod meter;
