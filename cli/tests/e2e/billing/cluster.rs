@@ -29,7 +29,9 @@ fn records_invoices_and_caps_cover_every_node() {
     let received = [&first, &second, &first].map(|node| node.get("p2", "/").invocation().to_owned());
     set_plan(&first, "basic", "[prices]\nmillion_requests = 10000000").ok();
     call(&second, 2);
-    wait_until("the other node's usage", || sum(&rows(&first, &["usage"]), "invocations") == 5);
+    let cycles = |rows: Vec<Value>| sum(&rows, "cycles");
+    wait_until("the calls to end", || all_records(&first).iter().all(|record| record["memory_bytes"] != 0));
+    wait_until("the other node's usage", || cycles(rows(&first, &["usage"])) == cycles(all_records(&first)));
     assert_billed_once(&first, &received);
     assert_eq!(invoice(&first)["total"], "23");
     let newest: Vec<_> = rows(&second, &["invocations", "--limit", "4"]).iter().map(|it| it["id"].clone()).collect();

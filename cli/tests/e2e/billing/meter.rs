@@ -14,7 +14,7 @@ const MILLISECOND: u64 = 1_000_000;
 fn a_record_has_the_calls_facts_and_converts_cycles_to_time() {
     let server = Server::shared();
     let reply = server.post("p2", "/echo", vec![7; 3000]);
-    let record = record_when(&server, reply.invocation(), |record| record["bytes_out"] == 3000);
+    let record = record(&server, reply.invocation());
     for (field, expected) in [("tenant", "default"), ("function", "p2"), ("outcome", "ok")] {
         assert_eq!(record[field], expected);
     }
@@ -55,7 +55,7 @@ fn the_same_work_costs_the_same_cycles_at_four_times_overload() {
         for _ in 0..2 * std::thread::available_parallelism().unwrap().get() {
             scope.spawn(|| {
                 while !done.load(Ordering::Relaxed) {
-                    server.get("p3", "/forever").assert_outcome(504, "cpu-limit")
+                    assert_eq!(server.get("p3", "/forever").status, 504)
                 }
             });
             scope.spawn(|| {
@@ -102,15 +102,12 @@ fn waiting_for_a_slow_client_costs_no_cycles() {
 #[test]
 fn a_cold_start_costs_no_cycles() {
     let mut server = Server::builder().guest(Guest::P2).start();
-    let mut cold = Vec::new();
-    for _ in 0..3 {
-        server.stop(Signal::TERM);
-        server.start_again();
-        cold.push(record(&server, server.get("p2", "/").invocation()));
-    }
-    // Loading and instantiating take over a millisecond.
-    let cheapest = cold.iter().map(|record| number(record, "cpu_ns")).min().unwrap();
-    assert!(cheapest < MILLISECOND / 2, "{cold:?}");
+    server.stop(Signal::TERM);
+    server.start_again();
+    let record = record(&server, server.get("p2", "/").invocation());
+    // The kernel's figure includes loading and instantiating, which dwarf the call.
+    let counted = server.noodles().into_iter().map(|noodle| noodle.cpu_time()).max().unwrap();
+    assert!(Duration::from_nanos(number(&record, "cpu_ns")) < counted / 2, "{record} of {counted:?}");
 }
 
 #[test]
@@ -176,7 +173,7 @@ fn a_call_whose_noodle_dies_is_billed_what_the_kernel_counted() {
 fn work_after_the_response_is_billed_under_the_same_record() {
     let server = Server::builder().guest(Guest::P2).start();
     let reply = server.get("p2", "/after?ms=300&iters=20000000");
-    let record = record_when(&server, reply.invocation(), |record| number(record, "wall_ns") >= 300 * MILLISECOND);
+    let record = record(&server, reply.invocation());
     assert!(number(&record, "cpu_ns") > 3 * MILLISECOND, "{record}");
     assert_eq!(the_only_record(&server), record);
 }

@@ -39,13 +39,17 @@ fn record_when(server: &Server, id: &str, settled: impl Fn(&Value) -> bool) -> V
     })
 }
 
+/// A call's final record. One that was written because the response ended first has no peak memory yet.
 fn record(server: &Server, id: &str) -> Value {
-    record_when(server, id, |_| true)
+    record_when(server, id, |record| number(record, "memory_bytes") > 0)
 }
 
 /// Checks that each of `received` has exactly one record, and that the totals are the sum of the records.
 fn assert_billed_once(server: &Server, received: &[String]) {
-    let (records, usage) = (all_records(server), rows(server, &["usage"]));
+    let (records, usage) = wait_for("the last amendment", || {
+        let (records, usage) = (all_records(server), rows(server, &["usage"]));
+        (records == all_records(server)).then_some((records, usage))
+    });
     let ids: BTreeSet<_> = records.iter().map(|record| record["id"].as_str().unwrap()).collect();
     assert_eq!(ids.len(), records.len());
     assert_eq!(received.iter().filter(|id| !ids.contains(id.as_str())).count(), 0, "responses without a record");

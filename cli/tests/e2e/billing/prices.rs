@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
-use super::{all_records, number, rows, sum};
+use super::{all_records, number, record, rows, sum};
 
 /// One unit of money for each request.
 pub const ONE_EACH: &str = "[prices]\nmillion_requests = 1000000";
@@ -43,7 +43,7 @@ fn an_invoice_is_the_exact_price_of_the_records() {
          gb_out = 0.11\n[free]\nmillion_requests = 0.000001",
     );
     for target in ["/", "/sleep?ms=20", "/trap"] {
-        server.get("p2", target);
+        record(&server, server.get("p2", target).invocation());
     }
     let records = all_records(&server);
     let held = |it: &Value| {

@@ -3,7 +3,7 @@
 use harness::{Guest, Server};
 use jiff::{Timestamp, ToSpan};
 
-use super::{add_past_calls, number, rows, sum};
+use super::{add_past_calls, number, record, rows, sum};
 
 #[test]
 fn invocations_come_newest_first_by_function_time_and_number() {
@@ -56,7 +56,7 @@ fn usage_adds_up_over_any_stretch_of_time() {
 fn usage_comes_as_csv_with_the_same_figures() {
     let server = Server::builder().guest(Guest::P2).start();
     assert_eq!(server.cli(&["usage", "--csv"]).ok().lines().count(), 1, "a header even with no rows");
-    server.get("p2", "/").ok();
+    record(&server, server.get("p2", "/").invocation());
     let (csv, json) = (server.cli(&["usage", "--csv"]).ok(), rows(&server, &["usage"]).remove(0));
     let [header, row] = csv.lines().collect::<Vec<_>>()[..] else { panic!("{csv}") };
     assert_eq!(header.split(',').count(), json.as_object().unwrap().len());
