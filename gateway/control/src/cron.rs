@@ -65,6 +65,9 @@ async fn fire_due(control: &Arc<Control>) -> Result<Duration> {
     }
     // A function that this node is still compiling is left for now, or for another node.
     next.retain(|(tenant, function, _, due)| *due <= now && !control.node.is_behind(tenant, function));
+    if next.is_empty() {
+        return Ok(Duration::from_secs(1));
+    }
     let mut claimed = Vec::new();
     let mut db = control.store.write().await?;
     for (tenant, function, expression, due) in next {

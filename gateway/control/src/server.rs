@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -31,6 +31,9 @@ pub struct Server {
     control: Arc<Control>,
     admin_url: String,
     admin: JoinHandle<()>,
+    /// These two start when the server opens, and each ends at its own step of shutting down.
+    cron: OnceLock<JoinHandle<()>>,
+    beat: OnceLock<JoinHandle<()>>,
 }
 
 impl Server {
@@ -98,7 +101,7 @@ impl Server {
         control.spawn(|control| buckets::run(control.buckets.clone()));
         control.spawn(deploy::collect::run);
         let admin = tokio::spawn(api::listener::serve(control.clone(), listener, tls));
-        Ok(Self { control, admin_url, admin })
+        Ok(Self { control, admin_url, admin, cron: OnceLock::new(), beat: OnceLock::new() })
     }
 
     /// Where clients on this machine reach functions.
@@ -138,13 +141,13 @@ impl Server {
         if control.store.cluster_url().is_some() {
             // From here on changes wait for this node, but some may have come just before.
             cluster::report(control).await?;
-            control.work.spawn(control.stopping.clone().run_until_cancelled_owned(cluster::beat(control.clone())));
+            self.beat.get_or_init(|| tokio::spawn(cluster::beat(control.clone())));
             self.compiled(&waiting).await?;
         }
         control.gateway.set_sole_function(sole.map(Name::to_string));
         control.gateway.open()?;
         control.node.set_ready(true);
-        control.work.spawn(cron::run(control.clone()));
+        self.cron.get_or_init(|| tokio::spawn(cron::run(control.clone())));
         Ok(())
     }
 
@@ -166,15 +169,19 @@ impl Server {
         control.node.set_ready(false);
         sleep(control.config.drain_delay).await;
         control.stopping.cancel();
+        // A time that cron is claiming must reach the gateway before it closes. Running calls are its to wait for.
+        if let Some(cron) = self.cron.into_inner() {
+            let _ = timeout(GRACE, cron).await;
+        }
         control.work.close();
-        // A time that cron has just claimed must reach the gateway before it closes. Running calls are its to wait for.
         let _ = timeout(Duration::from_millis(500), control.work.wait()).await;
         control.gateway.shutdown().await;
 
         accounts::finish(control).await;
         finish("store the last logs", logs::flush(control)).await;
         finish("store the dashboard's history", history::flush(control)).await;
-        if control.store.cluster_url().is_some() {
+        if let Some(beat) = self.beat.into_inner() {
+            beat.abort();
             finish("leave the cluster", cluster::leave(control)).await;
         }
         control.stopped.cancel();
