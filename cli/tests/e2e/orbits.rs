@@ -1,6 +1,6 @@
 //! Post-mortems and audits.
 
-use harness::{Guest, Server, wait_for, wait_until, wat_component};
+use harness::{Guest, Server, wait_for, wait_until, wat_component, wat_guest};
 
 use crate::escape;
 
@@ -48,11 +48,13 @@ fn rust_guests_get_demangled_backtraces_and_serve_on() {
 
 #[test]
 fn sound_rollbacks_pass_their_audits() {
-    for guest in [Guest::P2, Guest::P3] {
-        let server = Server::builder().guest(guest).start();
+    // The last is instantiated afresh for each call, so its rollbacks unmap memory too.
+    for file in [Guest::P2.path(), Guest::P3.path(), wat_guest("seeds-at-start")] {
+        let server = Server::builder().args([&file]).start();
+        let function = file.file_stem().unwrap().to_str().unwrap();
         let mut targets = ["/scribble?mib=1", "/random", "/trap"].into_iter().chain(["/"; 10]).cycle();
         wait_until("two audits", || {
-            targets.by_ref().take(100).for_each(|target| drop(server.get(guest.name(), target)));
+            targets.by_ref().take(100).for_each(|target| drop(server.get(function, target)));
             server.metrics().sum("linguine_rollback_audits_total", &[]) >= 2.0
         });
         assert_eq!(server.metrics().sum("linguine_rollback_audit_failures_total", &[]), 0.0);
