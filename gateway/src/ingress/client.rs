@@ -96,7 +96,8 @@ mod tests {
     /// Who a request from 10.0.0.1 is taken to be from, when 10.0.0.0/8 is trusted.
     fn seen(lines: &[&str]) -> String {
         let fields = lines.iter().map(|line| line.split_once(": ").unwrap());
-        let headers = fields.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let value = |text: &str| http::HeaderValue::from_bytes(text.as_bytes()).unwrap();
+        let headers = fields.map(|(name, text)| (name.parse().unwrap(), value(text))).collect();
         let client = Client::new([10, 0, 0, 1].into(), "http").behind(&["10.0.0.0/8".parse().unwrap()], &headers);
         client.map(|client| format!("{} {}", client.address, client.scheme)).unwrap()
     }
