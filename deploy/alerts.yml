@@ -45,7 +45,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} is refusing calls as overloaded"
-          description: Look for a quarantine on the dashboard, raise --memory-budget, or add a node.
+          description: Raise --memory-budget, or add a node.
 
       - alert: LinguineQueueSlow
         expr: histogram_quantile(0.99, sum by (instance, le) (rate(linguine_queue_wait_seconds_bucket[5m]))) > 0.1

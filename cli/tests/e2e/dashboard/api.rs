@@ -1,9 +1,11 @@
 //! The parts of the API that the dashboard is made from.
 
-use harness::{Builder, Guest, Method, Postgres, Reply, Server, Signal, wait_for, wait_until};
+use harness::{Builder, Guest, Method, Reply, Server, Signal, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::{crash, read};
+
+on_both_stores![history_tells_tenants_apart_and_survives_a_restart, rankings_are_searched_sorted_and_paged];
 
 /// Three good calls to `default`'s `p2`, and a good one and two traps to `acme`'s `shop`. Returns `acme`'s token.
 fn make_traffic(server: &Server) -> String {
@@ -65,26 +67,6 @@ fn rankings_are_searched_sorted_and_paged(server: Builder) {
     assert_eq!(read(&server, &acme, "/invocations?failed=true")["items"].as_array().unwrap().len(), 2);
     server.cli_as(&acme, &["delete", "shop"]).ok();
     assert_eq!(ranked(&acme, ""), " of 0");
-}
-
-#[test]
-fn history_on_sqlite_tells_tenants_apart_and_survives_a_restart() {
-    history_tells_tenants_apart_and_survives_a_restart(Server::builder());
-}
-
-#[test]
-fn history_on_postgres_tells_tenants_apart_and_survives_a_restart() {
-    history_tells_tenants_apart_and_survives_a_restart(Postgres::shared().cluster());
-}
-
-#[test]
-fn rankings_on_sqlite_are_searched_sorted_and_paged() {
-    rankings_are_searched_sorted_and_paged(Server::builder());
-}
-
-#[test]
-fn rankings_on_postgres_are_searched_sorted_and_paged() {
-    rankings_are_searched_sorted_and_paged(Postgres::shared().cluster());
 }
 
 #[test]

@@ -4,9 +4,7 @@ mod api;
 mod browser;
 mod monitoring;
 
-use std::thread;
-
-use harness::{Method, Reply, Server, Signal, wait_until};
+use harness::{Method, Reply, Server, Signal};
 use serde_json::Value;
 
 /// The reply to a `GET` under `/api/v1`.
@@ -15,14 +13,11 @@ fn read(server: &Server, token: &str, path: &str) -> Value {
     Reply::to(server.admin(Method::GET, &format!("/api/v1{path}")).bearer_auth(token)).json()
 }
 
-/// Calls `p2`, which must be the only function, and kills its noodle if it is let in. Returns the status.
-fn crash(server: &Server) -> u16 {
-    thread::scope(|scope| {
-        let call = scope.spawn(|| server.get("p2", "/sleep?ms=20000").status);
-        wait_until("the call to end", || {
-            server.noodles().into_iter().for_each(|noodle| noodle.signal(Signal::KILL));
-            call.is_finished()
-        });
-        call.join().unwrap()
-    })
+/// Calls `p2`, which must be the only function, and aborts its noodle if the call starts. SIGKILL would not count.
+fn crash(server: &Server) {
+    let response = server.request(Method::GET, "p2", "/drip?n=3&ms=10000").send().unwrap();
+    if response.status() == 200 {
+        server.noodles().into_iter().for_each(|noodle| noodle.signal(Signal::ABORT));
+        assert!(response.bytes().is_err());
+    }
 }

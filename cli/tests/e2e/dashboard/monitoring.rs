@@ -40,7 +40,8 @@ fn prometheus_scrapes_the_server_and_every_rule_and_panel_query_finds_data() {
     // A healthy server passes no threshold, so each rule is asked without its own.
     let measures =
         rules().into_iter().map(|rule| rule["query"].as_str().unwrap().rsplitn(3, ' ').last().unwrap().to_owned());
-    queries.extend(measures);
+    // Nor has it been overloaded, so another refusal stands in for that.
+    queries.extend(measures.map(|measure| measure.replace("overloaded", "no-such-function")));
     assert!(queries.len() > 30, "{queries:?}");
     for query in queries {
         wait_until(&format!("data for {query}"), || {
@@ -52,7 +53,7 @@ fn prometheus_scrapes_the_server_and_every_rule_and_panel_query_finds_data() {
             reply["data"]["result"][0]["value"][1].as_str().is_some_and(|value| value != "NaN")
         });
     }
-    fs::write(folder.join("scrape"), server.metrics().text).unwrap();
+    fs::write(folder.join("scrape"), server.metrics().text + "\n").unwrap();
     run(Command::new("promtool").args(["check", "metrics"]).stdin(fs::File::open(folder.join("scrape")).unwrap())).ok();
 
     let is_raised = |name: &str| rules().iter().any(|rule| rule["name"] == name && rule["state"] != "inactive");

@@ -1,20 +1,5 @@
 //! The control plane, through the commands and the admin API.
 
-/// Runs each of these functions as two tests: on SQLite, and on PostgreSQL. Each takes a server's command line.
-macro_rules! on_both_stores {
-    ($($test:ident),* $(,)?) => {
-        mod on_sqlite {
-            $(#[test] fn $test() { super::$test(harness::Server::builder()) })*
-        }
-        mod on_postgres {
-            $(#[test] fn $test() {
-                let postgres = harness::Postgres::shared();
-                super::$test(postgres.cluster())
-            })*
-        }
-    };
-}
-
 mod access;
 mod backups;
 mod buckets;

@@ -36,7 +36,7 @@ await session({}, async (page, context) => {
   await act(page, "Roll back");
   await region("Versions").getByRole("row", { name: "v1 100%" }).waitFor();
 
-  await page.getByRole("link", { name: "acme" }).click();
+  await page.getByRole("link", { name: "acme", exact: true }).click();
   await act(page, "Suspend");
   assert.equal(await call("shop--acme", "/"), 503);
   await act(page, "Resume");
