@@ -17,6 +17,7 @@ macro_rules! on_both_stores {
 
 mod billing;
 mod both;
+mod cancellation;
 mod clean_memory;
 mod dashboard;
 mod differential;

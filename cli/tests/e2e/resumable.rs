@@ -122,3 +122,16 @@ fn paused_calls_are_bounded_and_hold_up_nothing() {
     harness::wait_until("the noodles of paused calls to be few", || server.noodles().len() < 200);
     assert_eq!(finish(|| server.request(Method::GET, "pausing", "/count")).0.ok(), "1");
 }
+
+#[test]
+fn paused_calls_and_remembered_responses_expire() {
+    let server = Server::builder().args(["--resumable-timeout", "300ms"]).start();
+    server.deploy(harness::Guest::P2, "expiring", FLAGS);
+    Reply::to(keyed(&server, "expiring", "/forever", "one")).assert_outcome(503, "paused");
+    server.wait_for_log("expiring", "no retry came");
+    harness::wait_until("the call to end", || server.metrics().values("linguine_calls_in_flight", &[]) == [0.0]);
+
+    let random = || finish(|| keyed(&server, "expiring", "/random", "one")).0.ok();
+    let first = random();
+    harness::wait_until("the response to be forgotten", || random() != first);
+}
