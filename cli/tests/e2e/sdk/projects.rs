@@ -1,8 +1,55 @@
 //! From an empty folder to an answer, in each language.
 
+use std::os::unix::fs::MetadataExt;
+
 use harness::{Guest, linguine};
 
 use super::*;
+
+/// Runs `new`, the test that it suggests, and `deploy`, and then calls the function.
+fn starts_from_nothing(language: &str, source: &str) {
+    let server = Server::start();
+    let dir = server.folder().join("fresh");
+    let advice = server.cli(&["new", "fresh", "--lang", language]).ok();
+    let test = advice.lines().find_map(|line| line.strip_suffix("# Runs its test.")).unwrap();
+    {
+        let _turn = turn();
+        run(sharing_builds(Command::new("sh")).args(["-c", test]).current_dir(&dir)).ok();
+        run(sharing_builds(server.command(&server.token())).arg("deploy").current_dir(&dir)).ok();
+    }
+    assert_eq!(server.get("fresh", "/?name=curl").ok(), "hello, curl");
+
+    let component = dir.join("dist/fresh.wasm");
+    let bytes = fs::read(&component).unwrap();
+    assert!(!bytes.windows(20).any(|window| window == b"wasi:keyvalue/store@"), "other hosts would refuse it");
+
+    let identity = || component.metadata().map(|file| (file.ino(), file.modified().unwrap())).unwrap();
+    let before = identity();
+    assert!(build(&dir).ok().contains("up to date"));
+    fs::write(dir.join(source), "\n\nnot code at all (\n").unwrap();
+    assert!(build(&dir).fails_with(source).contains('3'));
+    assert_eq!(identity(), before, "neither an unchanged project nor a broken one touches the component");
+}
+
+#[test]
+fn rust_starts_from_nothing() {
+    starts_from_nothing("rust", "src/main.rs");
+}
+
+#[test]
+fn javascript_starts_from_nothing() {
+    starts_from_nothing("js", "src/index.js");
+}
+
+#[test]
+fn typescript_starts_from_nothing() {
+    starts_from_nothing("ts", "src/index.ts");
+}
+
+#[test]
+fn python_starts_from_nothing() {
+    starts_from_nothing("python", "app.py");
+}
 
 #[test]
 fn new_overwrites_nothing() {

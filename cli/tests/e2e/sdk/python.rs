@@ -32,6 +32,13 @@ fn a_module_that_lacks_its_secret_deploys_and_says_which() {
 }
 
 #[test]
+fn randomness_drawn_as_a_module_loads_differs_on_every_call() {
+    for source in ["DRAW=random", "DRAW=secrets"] {
+        assert_random(&serve(&["--env", source]), "python", 0);
+    }
+}
+
+#[test]
 fn imports_codecs_templates_and_data_files_work_at_request_time() {
     let server = serve(&[]);
     assert_eq!(server.get("python", "/lazy").json(), json!([2, "kettle,24\n", "82", true]));
