@@ -93,7 +93,7 @@ impl Gateway {
             telemetry: telemetry::Telemetry::start(&settings, &metrics.dropped_telemetry)?,
             shards: shards.collect::<Result<_, _>>().context("can't start the gateway's threads")?,
             workers: workers::Workers::start(settings.workers.get())?,
-            turns: turns::Turns::new(cores),
+            turns: turns::Turns::new(cores, ledger.frequency()),
             budget: budget::Budget::new(settings.memory_budget),
             buckets: buckets::Buckets::new(settings.memory_budget),
             directory: directory::Directory::default(),

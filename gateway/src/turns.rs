@@ -6,6 +6,7 @@
 
 use crate::tenant::Tenant;
 use crate::workers::{Life, Process};
+use billing::{Cycles, Frequency};
 use isolation::clock;
 use parking_lot::Mutex;
 use protocol::channel::{Signals, Turn};
@@ -21,9 +22,11 @@ const ADVANCE: u64 = 1_000_000;
 
 /// After this many nanoseconds a turn is taken away, if the noodle hasn't given it up.
 const LONGEST_TURN: u64 = 100_000_000;
+const LARGEST_REFUND: u64 = 20_000_000;
 
 pub struct Turns {
     cores: usize,
+    frequency: Frequency,
     /// The cores that the server may use.
     allowed: CpuSet,
     long_calls: AtomicUsize,
@@ -56,13 +59,16 @@ struct Caller {
     is_new: bool,
     /// When its turn began.
     since: u64,
+    /// Its noodle's count of cycles then.
+    progress: u64,
 }
 
 impl Turns {
-    pub fn new(cores: usize) -> Turns {
+    pub fn new(cores: usize, frequency: Frequency) -> Turns {
         let (long_calls, last_long, brisk_until, shares) = Default::default();
         Turns {
             cores,
+            frequency,
             allowed: sched_getaffinity(None).unwrap_or_default(),
             long_calls,
             last_long,
@@ -115,13 +121,14 @@ impl Turns {
             });
             let share = &mut tenants[place];
             share.weight = tenant.spec.load().weight.max(1).into();
-            let is_new = !share.remove(noodle.id);
+            let is_new = !share.remove(noodle.id, self.frequency);
             share.waiting.push_back(Caller {
                 noodle: noodle.id,
                 life: noodle.life.clone(),
                 signals: signals.clone(),
                 is_new,
                 since: 0,
+                progress: 0,
             });
         });
     }
@@ -132,7 +139,7 @@ impl Turns {
             tenants
                 .iter_mut()
                 .filter(|share| Arc::ptr_eq(&share.tenant, tenant))
-                .for_each(|share| _ = share.remove(noodle));
+                .for_each(|share| _ = share.remove(noodle, self.frequency));
             tenants.retain(|share| share.calls() > 0);
         });
     }
@@ -170,7 +177,7 @@ impl Turns {
             if next.signals.turn() == Turn::Hold {
                 self.wake_on_free_core(&next, tenants);
             }
-            tenants[place].running.push(Caller { since: now, ..next });
+            tenants[place].running.push(Caller { since: now, progress: next.signals.progress().load(Relaxed), ..next });
         }
         let calls = tenants.iter().map(Share::calls).sum();
         self.long_calls.store(calls, Relaxed);
@@ -223,13 +230,18 @@ impl Share {
     }
 
     /// Returns whether the noodle was here.
-    fn remove(&mut self, noodle: u64) -> bool {
-        let before = self.calls();
-        self.running.retain(|caller| caller.noodle != noodle);
-        if self.calls() == before {
-            self.waiting.retain(|caller| caller.noodle != noodle);
-        }
-        self.calls() != before
+    fn remove(&mut self, noodle: u64, frequency: Frequency) -> bool {
+        let Some(caller) = self.running.extract_if(.., |caller| caller.noodle == noodle).next() else {
+            let place = self.waiting.iter().position(|caller| caller.noodle == noodle);
+            return place.and_then(|place| self.waiting.remove(place)).is_some();
+        };
+        // The part of its turn that the kernel gave to others is refunded. The count is the noodle's own, so a turn
+        // is never free, and one that was long and uncontested earns no head start.
+        let held = clock::now() - caller.since;
+        let used = frequency.nanos(Cycles(caller.signals.progress().load(Relaxed).saturating_sub(caller.progress)));
+        let refund = held.saturating_sub(used).min(held / 8 * 7).min(LARGEST_REFUND);
+        self.virtual_time = self.virtual_time.saturating_sub(refund / self.weight);
+        true
     }
 
     /// A call that has had no turn yet may need only one, so every other turn goes to such a call first.
