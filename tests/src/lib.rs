@@ -4,6 +4,7 @@
 //! loopback ports. Whatever goes wrong is a panic that says what was expected.
 //!
 //! ```no_run
+//! # use linguine_tests as harness;
 //! use harness::{Guest, Server};
 //!
 //! let server = Server::builder().guest(Guest::P2).args(["--cpu", "5ms"]).start();

@@ -101,8 +101,8 @@ fn noodles_are_made_while_calls_block_and_reaped_when_idle() {
     for call in &mut calls {
         assert_eq!(call.send("hi").chunk().unwrap(), b"hi");
     }
-    // Each worker keeps two spares, and the function one noodle.
-    wait_until("idle noodles to be reaped, leaving no zombies", || server.process().descendants().len() <= 3 * 3 + 1);
+    // Each worker keeps three spares, and the function one noodle.
+    wait_until("idle noodles to be reaped, leaving no zombies", || server.process().descendants().len() <= 3 * 4 + 1);
     assert_eq!(server.get("p2", "/count").ok(), "1");
 }
 
