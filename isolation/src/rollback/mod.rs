@@ -27,9 +27,11 @@ use tracker::{Region, Tracker};
 const MAX_AREAS: usize = 256;
 /// Above this many hot pages, each rollback checks whether calls still write them.
 const WATCHED_PAGES: usize = 768;
+/// Above this many, they are given back when the noodle goes idle.
+const IDLE_PAGES: usize = 2048;
 /// Above this many, they are given back straight after the call that wrote them.
 const MOST_PAGES: usize = 8192;
-/// How many calls in a row may leave most of a watched set untouched.
+/// How many calls in a row may leave most of a watched set unchanged, at first.
 const SPARSE_CALLS: u32 = 8;
 /// How often a small set is learnt afresh, so that the pages of rare calls drop out of it.
 const RELEARN_CALLS: u32 = 1 << 14;
@@ -64,6 +66,8 @@ pub struct Snapshot {
     gaps: &'static [Range<usize>],
     calls: u32,
     sparse_calls: u32,
+    /// How many of those it takes to drop the set.
+    patience: u32,
 }
 
 impl Snapshot {
@@ -99,7 +103,7 @@ impl Snapshot {
         // SAFETY: the caller's promise. What this function has allocated is freed after this point, and so is restored
         // as still allocated, which only wastes it.
         unsafe { faults::track(tracker) }?;
-        Ok(Snapshot { tracker, growth, gaps, calls: 0, sparse_calls: 0 })
+        Ok(Snapshot { tracker, growth, gaps, calls: 0, sparse_calls: 0, patience: SPARSE_CALLS })
     }
 
     /// Puts the address space back.
@@ -132,15 +136,20 @@ impl Snapshot {
     fn has_outgrown_its_use(&mut self) -> bool {
         let hot = self.tracker.hot_pages();
         self.calls += 1;
-        if (WATCHED_PAGES..=MOST_PAGES).contains(&hot) {
+        if self.calls == 1 {
+            // An interpreter writes many pages back to what they held. If the set is as large again straight after it
+            // was dropped, it is in use however unchanged it looks.
+            self.patience = if hot < WATCHED_PAGES { SPARSE_CALLS } else { (8 * self.patience).min(RELEARN_CALLS) };
+        }
+        if (WATCHED_PAGES..=MOST_PAGES).contains(&hot) && self.patience < RELEARN_CALLS {
             self.sparse_calls = if self.tracker.is_mostly_unchanged() { self.sparse_calls + 1 } else { 0 };
         }
-        hot > MOST_PAGES || self.sparse_calls >= SPARSE_CALLS || self.calls >= RELEARN_CALLS
+        hot > MOST_PAGES || self.sparse_calls >= self.patience || self.calls >= RELEARN_CALLS
     }
 
     /// Whether [`Snapshot::trim`] would give much back.
     pub fn is_worth_trimming(&self) -> bool {
-        self.tracker.hot_pages() >= WATCHED_PAGES || self.growth.iter().any(Growth::is_large)
+        self.tracker.hot_pages() > IDLE_PAGES || self.growth.iter().any(Growth::is_large)
     }
 
     /// Gives back the memory that is held only to make the next call fast.
@@ -151,7 +160,7 @@ impl Snapshot {
         // SAFETY: the caller's promise.
         unsafe {
             self.growth.iter_mut().try_for_each(|growth| growth.release(0))?;
-            if self.tracker.hot_pages() >= WATCHED_PAGES { self.tracker.cool() } else { Ok(()) }
+            if self.tracker.hot_pages() > IDLE_PAGES { self.tracker.cool() } else { Ok(()) }
         }
     }
 

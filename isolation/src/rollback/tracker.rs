@@ -11,9 +11,9 @@ use std::ops::Range;
 type Page = [u8; PAGE];
 static ZEROS: Page = [0; PAGE];
 
-/// Up to this many hot pages, a fault opens one page. Beyond, it opens ever more, which bounds both the faults of a
-/// large call and the mappings that the kernel splits a region into.
-const SINGLE_PAGES: usize = 512;
+/// Up to this many hot pages, a fault opens one page, unless the call is writing its way through memory. Beyond, it
+/// opens ever more, which bounds both the faults of a large call and the mappings that the kernel splits a region into.
+const SINGLE_PAGES: usize = 2048;
 const LARGEST_CHUNK: usize = 512;
 
 /// A stretch of tracked memory.
@@ -52,6 +52,8 @@ pub(super) struct Tracker {
     hot_len: Cell<usize>,
     saved: *mut Page,
     saved_len: Cell<usize>,
+    /// The pages that the latest faults opened, each just after the one before.
+    sweep: Cell<(usize, usize)>,
     faults: Cell<u64>,
     ticks: Cell<u64>,
 }
@@ -78,6 +80,7 @@ impl Tracker {
             hot_len: Cell::new(0),
             saved: room.take(pages, PAGE),
             saved_len: Cell::new(0),
+            sweep: Cell::new((0, 0)),
             faults: Cell::new(0),
             ticks: Cell::new(0),
         };
@@ -102,9 +105,13 @@ impl Tracker {
             return false;
         }
         let hot = self.hot_len.get();
-        let chunk = PAGE * if hot < SINGLE_PAGES { 1 } else { (hot / 64).next_power_of_two().min(LARGEST_CHUNK) };
+        let (page, (swept_from, swept_to)) = (address - address % PAGE, self.sweep.get());
+        let swept_from = if page == swept_to { swept_from } else { page };
+        let scattered = if hot < SINGLE_PAGES { 1 } else { hot / 256 };
+        let chunk = PAGE * scattered.max((page - swept_from) / PAGE / 8).next_power_of_two().min(LARGEST_CHUNK);
         let start = address - address % chunk;
         let pages = start.max(region.range.start)..(start + chunk).min(region.range.end);
+        self.sweep.set((swept_from, pages.end));
         pages.clone().step_by(PAGE).for_each(|page| self.save(region, page));
         // SAFETY: the pages were writable at the snapshot, and are saved.
         unsafe { protect(pages, MprotectFlags::READ | MprotectFlags::WRITE) }.is_ok()
