@@ -160,6 +160,8 @@ impl Lane {
                     }
                     _ => return Err(Violation("it ignored its limit of outbound requests")),
                 }
+                // It is about to wait, perhaps for a call of its own function that would otherwise queue behind it.
+                return Ok(News::Stalled);
             }
             Up::Bucket(exchange, number) => {
                 self.open(noodle, exchange, |inlet, body| buckets::serve(inlet, number, body))?
