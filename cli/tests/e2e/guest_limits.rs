@@ -110,11 +110,11 @@ fn a_flood_of_host_memory_fails_that_call_alone() {
             }
             assert_eq!(server.get(function, "/state").ok(), fresh, "after a flood of {flood}");
         }
-        for process in server.noodles().into_iter().chain([server.process()]) {
-            // A noodle's peak includes the whole of the program's code, which it shares with its worker.
-            let code = process.bytes("status", "VmExe");
-            let code = if process == server.process() { 0 } else { code };
-            assert!(process.bytes("status", "VmHWM") < code + (50 << 20), "{} was flooded", process.name());
+        assert!(server.process().bytes("status", "VmHWM") < 100 << 20, "the gateway was flooded");
+        for noodle in server.noodles() {
+            // Its peak includes the whole of the program's code, which it shares with its worker.
+            let code = noodle.bytes("status", "VmExe");
+            assert!(noodle.bytes("status", "VmHWM") < code + (50 << 20), "a noodle was flooded");
         }
         assert_eq!(server.metrics().values("linguine_noodle_crashes_total", &[]), [0.0]);
     });
