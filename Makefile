@@ -22,12 +22,14 @@ test:
 	ci/model-check
 
 ## Measures linguine beside its peers. ARGS picks targets, as in ARGS="T1 T2 --quick". CORPUS=DIR checks and times a corpus.
-bench: build
+bench:
+	ci/build --bin linguine-bench
 	ci/install-tools bench
 	$(CARGO_TARGET_DIR)/release/linguine-bench $(ARGS)
 
 ## Twenty minutes of mixed tenants, deploys, runaways and kills.
-soak: build
+soak:
+	ci/build --bin linguine-bench
 	ci/install-tools run
 	$(CARGO_TARGET_DIR)/release/linguine-bench soak $(ARGS)
 
