@@ -28,6 +28,7 @@ type Ranked = Totals & { suspended: boolean };
 type Ranking = { items: Ranked[]; total: number };
 type UsageRow = Totals & { cycles: number; memory_gb_seconds: string; bytes_out: number };
 type Quarantine = { tenant: string; function: string; version: number; reason: string; remaining_ms: number };
+type Server = { id: string; host: string; address: string; release: string; started: string; live: boolean };
 
 type Tenant = {
   name: string;

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::thread;
 
-use harness::{Guest, Server, cache_folder, repository, run, wait_until};
+use harness::{Guest, Postgres, Server, Signal, cache_folder, repository, run, wait_until};
 
 use super::crash;
 
@@ -64,4 +64,13 @@ fn an_operator_lifts_a_quarantine() {
             browser.is_finished()
         });
     });
+}
+
+#[test]
+fn an_operator_sees_which_node_has_died() {
+    let postgres = Postgres::shared();
+    let cluster = postgres.cluster();
+    let (living, mut dead) = (cluster.clone().start(), cluster.start());
+    dead.stop(Signal::KILL);
+    browse(&living, "nodes.mjs", "");
 }

@@ -1,6 +1,7 @@
 import { activity } from "../activity.js";
 import { get, session } from "../api.js";
 import { live } from "../live.js";
+import { nodes } from "../nodes.js";
 import { card, columns, empty, heading, link, rangePicker } from "../parts.js";
 import { quarantines } from "../quarantines.js";
 import { noFunctions, rankedTable, ranking } from "../ranking.js";
@@ -26,6 +27,7 @@ export function overview(visit) {
     headline,
     live(visit.signal, () => Promise.all([top("cpu"), top("errors")]), leaders, 5000),
     rest,
+    !visit.me.tenant && nodes(visit),
   ];
 }
 
