@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::Control;
 use crate::error::Result;
-use crate::store::{self, Change};
+use crate::store::{self, Change, Store};
 
 /// Each time missed within this period is made up for. Those missed before it fire once between them.
 const CATCH_UP: Duration = Duration::from_secs(3600);
@@ -21,6 +21,8 @@ const CATCH_UP: Duration = Duration::from_secs(3600);
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
 /// Spaces out the calls of a schedule that is catching up.
 const PACE: Duration = Duration::from_millis(20);
+/// Due times that one transaction claims.
+const BATCH: i64 = 256;
 
 fn due_after(schedule: &Schedule, time: i64) -> i64 {
     schedule.next_after(store::time(time)).unwrap_or(Timestamp::MAX).as_microsecond()
@@ -52,19 +54,31 @@ pub async fn run(control: Arc<Control>) {
     }
 }
 
+/// A batch of the schedules that are due: tenant, function, expression and time. Tenants take turns, so that one with
+/// more due than a node can fire delays only its own.
+async fn overdue(store: &Store, now: i64) -> Result<Vec<(String, String, String, i64)>> {
+    let batch = sqlx::query_as(
+        "SELECT tenant, function, expression, due FROM schedules WHERE due <= $1
+         ORDER BY ROW_NUMBER() OVER (PARTITION BY tenant ORDER BY due), due LIMIT $2",
+    );
+    let mut batch = batch.bind(now).bind(BATCH).fetch_all(store.reader()).await?;
+    // Every node claims rows in one order, so none waits for another in a circle.
+    batch.sort();
+    Ok(batch)
+}
+
 /// Returns how long it is until the next due time.
 async fn fire_due(control: &Arc<Control>) -> Result<Duration> {
     let now = store::now();
-    let next = sqlx::query_as::<_, (String, String, String, i64)>(
-        "SELECT tenant, function, expression, due FROM schedules ORDER BY due, tenant, function, expression LIMIT 256",
-    );
-    let mut next = next.fetch_all(control.store.reader()).await?;
-    let wait = next.first().map_or(LOOK_AGAIN, |(.., due)| Duration::from_micros((due - now).max(0) as u64));
+    let first = sqlx::query_scalar::<_, i64>("SELECT due FROM schedules ORDER BY due LIMIT 1");
+    let first = first.fetch_optional(control.store.reader()).await?;
+    let wait = first.map_or(LOOK_AGAIN, |due| Duration::from_micros((due - now).max(0) as u64));
     if !wait.is_zero() {
         return Ok(wait.min(LOOK_AGAIN));
     }
+    let mut next = overdue(&control.store, now).await?;
     // A function that this node is still compiling is left for now, or for another node.
-    next.retain(|(tenant, function, _, due)| *due <= now && !control.node.is_behind(tenant, function));
+    next.retain(|(tenant, function, ..)| !control.node.is_behind(tenant, function));
     if next.is_empty() {
         return Ok(Duration::from_secs(1));
     }
@@ -99,4 +113,30 @@ async fn call(control: Arc<Control>, tenant: String, function: String, expressio
         Err(error) => format!("could not be sent: {error}"),
     };
     control.logs.note(&tenant, &function, format!("the call for {expression:?} at {due} {outcome}"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_tenants_backlog_does_not_hold_up_anothers_schedule() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::embedded(&folder.path().join("store.db")).await.unwrap();
+        let mut db = store.write().await.unwrap();
+        let rows = sqlx::raw_sql(
+            "INSERT INTO tenants (name, created) VALUES ('busy', 0), ('calm', 0);
+             INSERT INTO functions (tenant, name, newest, updated) VALUES ('busy', 'f', 1, 0), ('calm', 'f', 1, 0);
+             WITH RECURSIVE times(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM times WHERE n < 1000)
+             INSERT INTO schedules SELECT 'busy', 'f', CAST(n AS TEXT), n FROM times;
+             INSERT INTO schedules VALUES ('calm', 'f', 'due', 2000), ('calm', 'f', 'later', 2001)",
+        );
+        rows.execute(&mut *db).await.unwrap();
+        db.commit().await.unwrap();
+
+        let batch = overdue(&store, 2000).await.unwrap();
+        let times = |tenant: &str| batch.iter().filter(|row| row.0 == tenant).map(|row| row.3).collect::<Vec<_>>();
+        assert_eq!(times("calm"), [2000]);
+        assert_eq!(times("busy").into_iter().max(), Some(BATCH - 1));
+    }
 }
