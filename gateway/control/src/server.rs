@@ -59,7 +59,7 @@ impl Server {
             None => Store::embedded(&folder.path("store.db")).await?,
         };
         key.verify(&store, config.forget_secrets).await?;
-        let ledger = Arc::new(billing::Ledger::open(folder.path("ledger")).context("cannot open the ledger")?);
+        let ledger = Arc::new(billing::Ledger::open(folder.path("ledger"))?);
         let node = Node::new(folder.read_or_generate("node.id", 8)?);
         tokens::ensure_operator_token(&store, &folder, &node.id).await?;
         folder.write(ADMIN_URL_FILE, &admin_url)?;

@@ -40,6 +40,18 @@ fn a_backup_taken_under_load_restores_whole(target: Builder) {
     target.cli_as(&source.token(), &["tenant", "list"]).ok();
 }
 
+#[test]
+fn a_backup_holds_the_usage_and_logs_of_a_call_that_has_just_ended() {
+    let (source, target) = (Server::builder().guest(Guest::P2).start(), Server::start());
+    let backup = source.folder().join("backup");
+    let backup = backup.to_str().unwrap();
+    source.get("p2", "/log?out=last-words").ok();
+    source.cli(&["backup", backup]).ok();
+    target.cli(&["restore", backup]).ok();
+    assert_eq!(column(target.cli(&["usage", "--json"]), "invocations"), [1]);
+    assert!(target.cli(&["logs", "p2"]).ok().contains("last-words"));
+}
+
 fn a_bad_restore_changes_nothing(server: Builder) {
     let server = server.start();
     deploy(&server, "old", 1, &[]);

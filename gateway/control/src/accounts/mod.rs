@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::export::Export;
 pub use self::plans::{settle_for, subscribe, subscription};
-use self::rollup::settle;
+pub use self::rollup::settle;
 pub use self::totals::cover;
 use crate::Control;
 use crate::api::Routes;

@@ -25,7 +25,7 @@ use crate::api::{App, Operator, Routes, Upload};
 use crate::error::{Result, refusal, refuse};
 use crate::store::schema::{MIGRATIONS, lasting_tables};
 use crate::store::{Connection, Subject};
-use crate::{Control, SecretsKey};
+use crate::{Control, SecretsKey, accounts, logs};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(back_up)).routes(routes!(restore))
@@ -34,6 +34,9 @@ pub fn routes() -> Routes {
 /// Downloads a backup.
 #[utoipa::path(get, path = "/backup", responses((status = OK, content_type = "application/octet-stream")))]
 async fn back_up(control: App, _: Operator) -> Result<Response> {
+    // This node's last second of usage and logs is not in the store yet.
+    accounts::settle(&control).await;
+    logs::flush(&control).await?;
     // Through a file, so that a slow download does not keep a transaction open.
     let mut archive = Writer::new(File::from_std(control.folder.scratch_file()?.into_file())).await?;
     archive.write(&Frame::Schema(MIGRATIONS.len())).await?;
