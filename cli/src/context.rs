@@ -1,12 +1,13 @@
 //! The flags that every command takes, and the client and output that they choose.
 
+use std::env;
 use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
 use tenant_sdk::Name;
-use tenant_sdk::client::{Client, Credentials};
+use tenant_sdk::client::{Client, Credentials, local_url};
 
 use crate::output;
 
@@ -22,17 +23,24 @@ pub struct Context {
     /// The tenant that an operator acts on
     #[arg(long, global = true, env = "LINGUINE_TENANT", value_name = "NAME")]
     pub tenant: Option<Name>,
-    /// The local server's data folder [default: linguine in the XDG data folder]
-    #[arg(long, global = true, env = "LINGUINE_DATA", value_name = "DIR")]
-    pub data: Option<PathBuf>,
+    /// The local server's data folder [env: LINGUINE_DATA] [default: linguine in the XDG data folder]
+    #[arg(long = "data", global = true, value_name = "DIR")]
+    pub data_flag: Option<PathBuf>,
     /// Print one JSON value
     #[arg(long, global = true)]
     pub json: bool,
 }
 
 impl Context {
+    /// The data folder that the flag names, or else the variable.
+    pub fn data(&self) -> Option<PathBuf> {
+        self.data_flag.clone().or_else(|| env::var_os("LINGUINE_DATA").filter(|dir| !dir.is_empty()).map(PathBuf::from))
+    }
+
     pub fn client(&self) -> Result<Client> {
-        let Credentials { url, token } = Credentials::find(self.url.clone(), self.token.clone(), self.data.clone())?;
+        // Whoever types --data means that folder's server, not the one that they last logged in to.
+        let url = self.url.clone().or_else(|| self.data_flag.as_deref().map(local_url));
+        let Credentials { url, token } = Credentials::find(url, self.token.clone(), self.data())?;
         Ok(Client::new(&url, &token)?.for_tenant(self.tenant.clone()))
     }
 

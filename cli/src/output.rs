@@ -53,6 +53,10 @@ pub fn note(text: impl Display) -> Result<()> {
     Ok(writeln!(io::stderr(), "{}", printable(&text.to_string()))?)
 }
 
+pub fn warn(warnings: &[String]) -> Result<()> {
+    warnings.iter().try_for_each(|warning| note(format_args!("warning: {warning}")))
+}
+
 pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(headings);

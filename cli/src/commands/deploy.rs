@@ -72,7 +72,7 @@ impl Deploy {
         let deployed = client.deploy(&manifest.name, &component, &settings)?;
         drop(progress);
         let Deployed { name, version, url, warnings, .. } = &deployed;
-        warnings.iter().try_for_each(|warning| output::note(format_args!("warning: {warning}")))?;
+        output::warn(warnings)?;
         context.print(&deployed, format_args!("Deployed version {version} of {name}\n{url}"))
     }
 }

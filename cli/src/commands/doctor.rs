@@ -39,7 +39,7 @@ impl Check {
 }
 
 pub fn run(context: &Context) -> Result<()> {
-    let data = std::path::absolute(context.data.clone().map_or_else(default_data_folder, Ok)?)?;
+    let data = std::path::absolute(context.data().map_or_else(default_data_folder, Ok)?)?;
     let checks: Vec<_> = kernel().into_iter().chain([data_folder(&data)]).chain(toolchains()).collect();
     let row = |check: &Check| {
         let status = match (check.present, check.required) {

@@ -29,7 +29,7 @@ impl Command {
         match self {
             Self::Login { server } => {
                 let token = context.token.clone().map_or_else(|| output::ask_hidden("Token: "), Ok)?.trim().to_owned();
-                let credentials = Credentials::find(server.or(context.url.clone()), Some(token), context.data.clone())?;
+                let credentials = Credentials::find(server.or(context.url.clone()), Some(token), context.data())?;
                 let identity: Identity = Client::new(&credentials.url, &credentials.token)?.get("/whoami")?;
                 credentials.save()?;
                 let who = identity.tenant.as_deref().unwrap_or("the operator");

@@ -77,7 +77,7 @@ impl Invocations {
                 break;
             }
         }
-        warn(&all.warnings)?;
+        output::warn(&all.warnings)?;
         if self.csv {
             let columns = "id time tenant function version status outcome cycles guest_cycles host_cycles \
                            cycles_per_second cpu_ns wall_ns queued_ns waiting_ns paused_ns memory_bytes bytes_in \
@@ -127,7 +127,7 @@ impl Usage {
     fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         let UsageReport { items, warnings } = client.json(client.request(Method::GET, "/usage").query(&self))?;
-        warn(&warnings)?;
+        output::warn(&warnings)?;
         if self.csv {
             return csv(&UsageRow::csv_columns(self.by.is_some()), &items);
         }
@@ -152,7 +152,7 @@ impl Usage {
 fn invoice(context: &Context, month: Month, as_csv: bool) -> Result<()> {
     let invoice: Invoice = context.client()?.get(&format!("/invoices/{month}"))?;
     let Invoice { tenant, currency, lines, total, due, warnings, .. } = &invoice;
-    warn(warnings)?;
+    output::warn(warnings)?;
     if as_csv {
         let mut rows: Vec<_> = lines.iter().map(|line| json!(line)).collect();
         for row in &mut rows {
@@ -169,10 +169,6 @@ fn invoice(context: &Context, month: Month, as_csv: bool) -> Result<()> {
     let table = output::table(["PLAN", "SINCE", "ITEM", "QUANTITY", "FREE", "PRICE", "AMOUNT"], rows);
     let table = if lines.is_empty() { "There is no usage." } else { &table };
     context.print(&invoice, format_args!("{tenant}, {month}\n\n{table}\n\nTotal: {total}\nDue:   {due} {currency}"))
-}
-
-fn warn(warnings: &[String]) -> Result<()> {
-    warnings.iter().try_for_each(|warning| output::note(format_args!("warning: {warning}")))
 }
 
 /// Prints the fields of `rows` that `columns` names, with spaces between.

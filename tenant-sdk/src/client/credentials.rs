@@ -34,7 +34,7 @@ impl Credentials {
     }
 
     fn choose(url: Option<String>, token: Option<String>, saved: Option<Self>, data: &Path) -> Result<Self> {
-        let local = fs::read_to_string(data.join(ADMIN_URL_FILE)).unwrap_or_else(|_| "http://127.0.0.1:8081".into());
+        let local = local_url(data);
         let url = url.or_else(|| saved.as_ref().map(|saved| saved.url.clone())).unwrap_or_else(|| local.clone());
         let server = parse_url(&url)?;
         let token = match (token, saved) {
@@ -43,7 +43,8 @@ impl Credentials {
             _ if is_loopback(&server) || parse_url(&local)? == server => {
                 let path = data.join(OPERATOR_TOKEN_FILE);
                 fs::read_to_string(&path).with_context(|| {
-                    let advice = "start `linguine serve`, set LINGUINE_TOKEN, or run `linguine login URL`";
+                    let advice =
+                        "start `linguine serve`, give its --data, set LINGUINE_TOKEN, or run `linguine login URL`";
                     format!("there is no token: {advice}. Cannot read {}", path.display())
                 })?
             }
@@ -70,6 +71,11 @@ impl Credentials {
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(())
     }
+}
+
+/// The admin address of the server that uses the folder `data`, or the default one if none has yet.
+pub fn local_url(data: &Path) -> String {
+    fs::read_to_string(data.join(ADMIN_URL_FILE)).unwrap_or_else(|_| "http://127.0.0.1:8081".into())
 }
 
 /// Where a server keeps its data unless told otherwise.

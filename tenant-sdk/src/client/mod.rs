@@ -15,7 +15,9 @@ use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use url::{Host, Url};
 
-pub use self::credentials::{ADMIN_URL_FILE, Credentials, OPERATOR_TOKEN_FILE, default_data_folder, write_private};
+pub use self::credentials::{
+    ADMIN_URL_FILE, Credentials, OPERATOR_TOKEN_FILE, default_data_folder, local_url, write_private,
+};
 use crate::Name;
 use crate::api::{self, Deploy, Deployed, LogQuery, Logs, Page, Paging, Problem, Settings};
 

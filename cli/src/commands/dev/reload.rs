@@ -64,7 +64,7 @@ fn deploy(client: &Client, name: &Name, dir: &Path, live: Option<&Live>) -> Resu
     if live != Some(&next) {
         let _progress = output::progress(format!("Deploying {name}"));
         let deployed = client.deploy(name, &built.component, &next.1)?;
-        deployed.warnings.iter().try_for_each(|warning| output::note(format_args!("warning: {warning}")))?;
+        output::warn(&deployed.warnings)?;
     }
     Ok(next)
 }

@@ -36,7 +36,7 @@ impl Serve {
     pub fn run(self, context: &Context) -> Result<()> {
         let file = self.config.as_deref().map(Options::read).transpose()?.unwrap_or_default();
         start_logging(self.options.log_format.or(file.log_format).unwrap_or_default());
-        let mut config = Options { data: context.data.clone(), ..self.options }.over(file)?;
+        let mut config = Options { data: context.data(), ..self.options }.over(file)?;
         config.forget_secrets = self.forget_secrets;
 
         let mut projects = BTreeMap::new();

@@ -70,7 +70,7 @@ pub struct Options {
     #[serde(alias = "trusted-proxy")]
     pub trusted_proxy: Option<Vec<Network>>,
 
-    /// Processes that start noodles [default: one for each core]
+    /// Processes that start noodles [default: one for each core, up to 4]
     #[arg(long, env = "LINGUINE_WORKERS", value_name = "N")]
     pub workers: Option<NonZeroUsize>,
     /// Threads that serve connections [default: one for each core]
@@ -275,7 +275,7 @@ pub enum LogFormat {
 /// `HOST:PORT`.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Address(SocketAddr);
+pub struct Address(pub SocketAddr);
 
 impl FromStr for Address {
     type Err = String;

@@ -1,4 +1,4 @@
-use harness::{Reply, Running, Signal, wait_until};
+use harness::{Guest, Reply, Running, Signal, wait_until};
 
 use super::*;
 
@@ -43,4 +43,26 @@ fn dev_rebuilds_on_change_and_keeps_serving_the_last_good_build() {
     dev.process().signal(Signal::TERM);
     assert!(dev.wait_for_exit().success());
     wait_until("its server to end", || family.iter().all(|process| !process.is_alive()));
+}
+
+#[test]
+fn dev_keeps_out_of_the_way_of_a_real_server() {
+    let server = Server::start();
+    let dir = project(&[("linguine.toml", "name = 'draft'\nmain = 'made.wasm'")]);
+    fs::copy(Guest::P2.path(), dir.path().join("made.wasm")).unwrap();
+    let linguine = || {
+        let mut command = harness::linguine();
+        command.env("XDG_CONFIG_HOME", server.folder()).env("LINGUINE_DATA", server.data()).current_dir(dir.path());
+        command
+    };
+    run(linguine().args(["login", &server.admin_url, "--token", &server.token()])).ok();
+    // If this fails, something else has the port, which does as well.
+    let _taken = std::net::TcpListener::bind("127.0.0.1:8080");
+
+    let mut dev = Running::spawn(linguine().arg("dev"), &server.folder().join("dev-output"));
+    let url = dev.wait_for_line("Ready at ");
+    assert_eq!(Reply::to(harness::client().build().unwrap().get(url)).ok(), "hello");
+    assert!(dev.output().contains("/#code="));
+    assert_eq!(run(linguine().args(["list", "--json", "--data", ".linguine/dev"])).json()[0]["name"], "draft");
+    assert_eq!(run(linguine().args(["list", "--json"])).ok().trim(), "[]");
 }

@@ -11,6 +11,10 @@ fn starts_from_nothing(language: &str, source: &str) {
     let server = Server::start();
     let dir = server.folder().join("fresh");
     let advice = server.cli(&["new", "fresh", "--lang", language]).ok();
+    assert!(
+        fs::read_to_string(dir.join(".gitignore")).unwrap().contains("/.env\n"),
+        "`dev`'s secrets would be committed"
+    );
     let test = advice.lines().find_map(|line| line.strip_suffix("# Runs its test.")).unwrap();
     {
         let _turn = turn();
