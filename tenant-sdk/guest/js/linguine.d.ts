@@ -18,7 +18,7 @@ interface ExecutionContext {
 interface ScheduledController {
   /** The expression in linguine.toml that fired. */
   readonly cron: string;
-  /** When the call started, in milliseconds since 1970. */
+  /** When the call was due, in milliseconds since 1970. One that makes up for a missed time runs later. */
   readonly scheduledTime: number;
 }
 

@@ -76,7 +76,7 @@ fn wait_until_outlives_the_response_and_cron_calls_scheduled() {
     server.get("js", "/later").ok();
     server.cli(&["kv", "put", "my-data", "go", "yes"]).ok();
     assert_eq!(wait_for_key(&server, "my-data", "later"), "done");
-    assert_eq!(wait_for_key(&server, "my-data", "cron"), "* * * * * *");
+    assert_eq!(wait_for_key(&server, "my-data", "cron"), "* * * * * * +0ms");
 }
 
 #[test]

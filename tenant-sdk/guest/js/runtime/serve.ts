@@ -18,7 +18,8 @@ async function answer(app: ExportedHandler, call: Call): Promise<Response> {
     if (app.scheduled && request.method === "POST") {
       const cron = request.headers.get("linguine-cron");
       if (cron !== null) {
-        await app.scheduled({ cron, scheduledTime: Date.now() }, env, ctx);
+        const scheduledTime = Date.parse(request.headers.get("linguine-cron-time") ?? "") || Date.now();
+        await app.scheduled({ cron, scheduledTime }, env, ctx);
         return new Response(null, { status: 204 });
       }
     }

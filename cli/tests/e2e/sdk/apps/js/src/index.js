@@ -94,6 +94,6 @@ export default {
   },
 
   async scheduled(controller, env) {
-    await env["my-data"].put("cron", controller.cron);
+    await env["my-data"].put("cron", `${controller.cron} +${controller.scheduledTime % 1000}ms`);
   },
 };
