@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, bail};
 use control::Server;
 use tenant_sdk::api::Deployed;
+use tenant_sdk::client::default_data_folder;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::options::{LogFormat, Options};
@@ -138,10 +139,13 @@ fn banner(server: &Server, functions: &[Deployed]) -> String {
     let mut lines = vec![format!("Serving functions at {scheme}://{address}")];
     lines.extend(functions.iter().map(curl));
     if functions.is_empty() {
-        lines.push("  Add one with `linguine deploy FILE.wasm`".to_owned());
+        lines.push("  Add one with `linguine deploy DIR` or `linguine deploy FILE.wasm`".to_owned());
     }
     lines.push(format!("Admin at {}", server.admin_url()));
     lines.push(format!("  The operator's token is in {}", server.operator_token_file().display()));
+    if default_data_folder().ok().as_ref() != Some(&config.data) {
+        lines.push(format!("  Commands reach it with --data {}", config.data.display()));
+    }
     lines.extend(server.sign_in_link().map(|link| format!("Dashboard at {link} (signs in once)")));
     lines.join("\n")
 }

@@ -32,7 +32,9 @@ export class NamedBucket implements Bucket {
       return operation(this.#opened);
     } catch (error) {
       const { payload } = error as { payload?: { tag: string; val?: string } };
-      throw payload ? new Error(`bucket ${this.#name}: ${payload.val ?? payload.tag}`) : error;
+      // `env` has only the manifest's buckets, so one that is denied belongs to another function.
+      const denied = "access is denied: allow it with `linguine kv grant`, and --write for writing";
+      throw payload ? new Error(`bucket ${this.#name}: ${payload.val ?? denied}`) : error;
     }
   }
 
