@@ -86,3 +86,10 @@ groups:
         annotations:
           summary: "A noodle on {{ $labels.instance }} reported less CPU time than the kernel counted"
           description: A function may have escaped WebAssembly. Find its tenant in the server's log, and suspend it.
+
+      - alert: LinguineRollbackFailure
+        expr: increase(linguine_rollback_audit_failures_total[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A noodle on {{ $labels.instance }} differed from its snapshot after a rollback"
+          description: It was retired, but a call may have seen an earlier one's memory. Keep the server's log, and report it.
