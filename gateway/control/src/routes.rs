@@ -69,10 +69,9 @@ async fn delete(change: &mut Change, tenant: &str, pattern: &RoutePattern) -> Re
     Ok(())
 }
 
-/// Whether `host` is, or could be, a function's own address.
+/// Whether `host` is kept for functions' own addresses. The gateway looks for no route anywhere under `platform`.
 fn is_reserved(host: &HostName, platform: &str) -> bool {
-    host.as_str() == platform
-        || host.split_once('.').is_some_and(|(_, parent)| [platform, "internal"].contains(&parent))
+    host.is_within(platform) || host.split_once('.').is_some_and(|(_, parent)| parent == "internal")
 }
 
 /// Every route, for a gateway whose functions answer under `platform`.

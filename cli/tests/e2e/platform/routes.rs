@@ -18,7 +18,9 @@ fn a_tenant_routes_hosts_within_its_own_domains_and_no_others(server: Builder) {
     deploy(&server, "site", 3, &["--tenant", "zed"]);
     server.cli_as(&acme, &["route", "add", "www.acme.example", "site"]).ok();
     server.cli_as(&acme, &["route", "add", "https://WWW.acme.example/1/*", "api"]).ok();
-    server.cli_as(&acme, &["route", "add", "site--zed.localhost", "site"]).fails_with("kept for functions");
+    for reserved in ["site--zed.localhost", "www.shop.localhost"] {
+        server.cli_as(&acme, &["route", "add", reserved, "site"]).fails_with("kept for functions");
+    }
     server.cli_as(&zed, &["route", "add", "www.acme.example/2", "site"]).fails_with("not within a domain");
     server.cli_as(&zed, &["route", "remove", "www.acme.example"]).fails_with("no route");
 
