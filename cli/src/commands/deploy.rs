@@ -53,8 +53,9 @@ fn variable(text: &str) -> Result<(EnvName, String)> {
 
 impl Deploy {
     pub fn run(self, context: &Context) -> Result<()> {
-        let client = context.client()?;
         let Project { manifest, component } = project::load(&self.source, self.name)?;
+        // Only after the build, by when a server that was started just before this command has written its token.
+        let client = context.client()?;
         let mut settings = Settings::from(&manifest);
         let Limits { cpu, wall, memory } = settings.limits;
         settings.limits = Limits { cpu: self.cpu.or(cpu), wall: self.wall.or(wall), memory: self.memory.or(memory) };
