@@ -15,6 +15,7 @@ pub enum Command {
     /// Set a secret; the function sees it at once, as a variable and through wasi:config
     #[command(visible_alias = "put")]
     Set {
+        #[arg(value_parser = function)]
         function: Name,
         /// The secret's name, or NAME=VALUE
         name: String,
@@ -26,6 +27,13 @@ pub enum Command {
     List { function: Name },
     /// Delete a secret
     Delete { function: Name, name: EnvName },
+}
+
+/// Other platforms' commands start with the secret's name, for which the usual advice on names would mislead.
+fn function(text: &str) -> Result<Name> {
+    let is_secret = text.starts_with(|c: char| c.is_ascii_uppercase());
+    ensure!(!is_secret, "name the function first, as in `linguine secret set FUNCTION NAME`");
+    Ok(text.parse()?)
 }
 
 impl Command {

@@ -112,6 +112,9 @@ impl Command {
         let client = context.client()?;
         let change = |name: Name, patch: TenantPatch, done: &str| {
             let tenant: Tenant = client.call(Method::PATCH, &format!("/tenants/{name}"), &patch)?;
+            if patch.cap.is_some() || patch.plan.is_some() {
+                check_cap(tenant.plan.as_deref(), tenant.cap.as_deref())?;
+            }
             context.print(&tenant, format_args!("{done} {name}"))
         };
         let suspended = |suspended| TenantPatch { suspended: Some(suspended), ..TenantPatch::default() };
@@ -119,6 +122,7 @@ impl Command {
             Self::Create { name, settings } => {
                 let new = NewTenant { name, settings: settings.patch()? };
                 let created: CreatedTenant = client.call(Method::POST, "/tenants", &new)?;
+                check_cap(new.settings.plan.as_deref(), new.settings.cap.as_deref())?;
                 let CreatedTenant { name, token } = &created;
                 context.print(&created, format_args!("Created {name}. Its token is shown only this once:\n{token}"))
             }
@@ -153,6 +157,15 @@ impl Command {
             }
         }
     }
+}
+
+/// Warns of a cap that can never be reached. One of 0 is reached at once.
+fn check_cap(plan: Option<&str>, cap: Option<&str>) -> Result<()> {
+    let is_positive = cap.and_then(|cap| cap.trim().parse::<f64>().ok()).is_some_and(|cap| cap > 0.0);
+    if is_positive && plan.is_none_or(|plan| plan == NONE) {
+        output::warn(&["a tenant without a plan pays nothing, so it will not reach its cap: set --plan too".into()])?;
+    }
+    Ok(())
 }
 
 fn state(tenant: &Tenant) -> &'static str {

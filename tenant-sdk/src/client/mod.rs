@@ -35,6 +35,7 @@ impl Client {
     pub fn new(url: &str, token: &str) -> Result<Self> {
         let url = parse_url(url)?;
         let token = token.trim().to_owned();
+        ensure!(!token.is_empty(), "the token is empty: give one that `linguine token create` printed");
         ensure!(token.bytes().all(|byte| byte.is_ascii_graphic()), "the token has stray characters: copy it again");
         // This fails only if a provider is installed already.
         #[expect(

@@ -77,7 +77,14 @@ impl Manifest {
     /// Reads the manifest of the project in `dir`.
     pub fn read(dir: &Path) -> Result<Self, Invalid> {
         let path = dir.join(Self::FILE);
+        if !dir.is_dir() {
+            refuse!("{} is not a folder: give a project's, or start one with `linguine new NAME`", dir.display());
+        }
         if !path.exists() {
+            let inside = dir.canonicalize().unwrap_or_default();
+            if let Some(project) = inside.ancestors().find(|folder| folder.join(Self::FILE).exists()) {
+                refuse!("{} does not exist: give the project's own folder, {}", path.display(), project.display());
+            }
             refuse!(
                 "{} does not exist: start a project with `linguine new NAME`, or create the file with the line \
                  name = \"my-function\"",

@@ -125,3 +125,13 @@ fn completions_cover_the_commands() {
         assert!(harness::run(harness::linguine().args(["completions", shell])).ok().contains("rollback"));
     }
 }
+
+#[test]
+fn a_beginners_slip_is_named() {
+    let server = Server::start();
+    server.cli(&["secret", "set", "API_KEY", "value"]).fails_with("name the function first");
+    server.cli_as("", &["list"]).fails_with("the token is empty");
+    assert!(server.cli(&["tenant", "create", "acme", "--cap", "5"]).stderr.contains("set --plan too"));
+    assert!(server.cli(&["tenant", "set", "acme", "--cap", "6"]).stderr.contains("set --plan too"));
+    assert_eq!(server.cli(&["tenant", "set", "acme", "--cap", "0"]).stderr, "");
+}

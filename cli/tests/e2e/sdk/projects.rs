@@ -91,3 +91,18 @@ fn main_may_be_a_built_component() {
     let component = dir.path().join(built["component"].as_str().unwrap());
     assert!(fs::read(component).unwrap() == fs::read(Guest::P2.path()).unwrap());
 }
+
+#[test]
+fn a_part_of_a_project_given_in_its_place_points_to_the_folder() {
+    let server = Server::start();
+    let dir = project(&[("linguine.toml", "name = 'part'\nmain = 'made.wasm'\npublic = false"), ("index.js", "")]);
+    fs::copy(Guest::P2.path(), dir.path().join("made.wasm")).unwrap();
+    let inside = |args: &[&str]| run(server.command(&server.token()).args(args).current_dir(dir.path()));
+    inside(&["build"]).ok();
+    inside(&["build", "dist"]).fails_with("the project's own folder");
+    inside(&["build", "index.js"]).fails_with("is not a folder");
+    inside(&["deploy", "index.js"]).fails_with("give its project's folder, .");
+    assert!(inside(&["deploy", "dist/part.wasm"]).stderr.contains("without its manifest's settings"));
+    inside(&["deploy", "linguine.toml"]).ok();
+    server.get("part", "/").assert_outcome(401, "unauthorized");
+}
