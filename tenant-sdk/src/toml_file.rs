@@ -57,6 +57,8 @@ fn explain(message: &str, line: &str) -> (String, Option<String>) {
         Some(format!("write a list: {key} = [{value}]"))
     } else if message.contains("expected a boolean") || ["true", "false"].contains(&value.to_lowercase().as_str()) {
         Some("write true or false, in lower case and without quotes".to_owned())
+    } else if message.contains("expected u32") || message.contains("expected a nonzero") {
+        Some("write a whole number, without quotes or a unit".to_owned())
     } else if !value.is_empty() && !value.contains(['"', '\'', '[', '{']) && needs_quotes(message) {
         Some(format!("put the value in quotes: {key} = \"{value}\""))
     } else if value.is_empty() && line.contains(':') {

@@ -32,6 +32,7 @@ fn a_mistake_in_the_settings_is_refused_with_its_line_and_the_fix() {
         ("\ncpu = 50", "\"50ms\""),
         ("\nadmin = '8081'", "127.0.0.1:8080"),
         ("\nallow_private = ['10/8']", "10.0.0.0/8"),
+        ("[limits]\nrate = '10/s'", "without quotes or a unit"),
         ("[limits]\nconcurency = 1", "did you mean `concurrency`"),
     ] {
         assert!(refused(config, &[]).fails_with(fix).contains("c.toml:2:"), "{config}");
