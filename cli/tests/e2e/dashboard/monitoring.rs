@@ -65,6 +65,28 @@ fn prometheus_scrapes_the_server_and_every_rule_and_panel_query_finds_data() {
 }
 
 #[test]
+fn the_systemd_unit_allows_every_system_call_that_the_sandbox_does() {
+    fn expand(name: &str) -> Vec<String> {
+        if !name.starts_with('@') {
+            return vec![name.to_owned()];
+        }
+        let group = run(Command::new("systemd-analyze").args(["syscall-filter", name])).ok();
+        group.lines().skip(1).map(str::trim).filter(|line| !line.starts_with('#')).flat_map(expand).collect()
+    }
+    let unit = deployed("linguine.service");
+    let filters = unit.lines().filter_map(|line| line.strip_prefix("SystemCallFilter="));
+    let allowed: Vec<_> = filters.flat_map(str::split_whitespace).flat_map(expand).collect();
+
+    let rules = fs::read_to_string(repository().join("isolation/src/sandbox/rules.rs")).unwrap();
+    let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let needed: Vec<_> = words.filter_map(|word| word.strip_prefix("SYS_")).collect();
+    assert!(needed.contains(&"mmap"));
+    for call in needed {
+        assert!(allowed.iter().any(|allowed| allowed == call), "the unit's filter would refuse {call}");
+    }
+}
+
+#[test]
 fn the_systemd_unit_verifies_without_a_warning_and_is_rated_as_hardened() {
     let folder = tempfile::tempdir().unwrap();
     let unit = folder.path().join("linguine.service");
