@@ -25,8 +25,12 @@ type Live = (SystemTime, Settings);
 pub fn run(client: &Client, name: &Name, dir: &Path, url: &str) -> Result<()> {
     let (changed, changes) = mpsc::channel();
     let root = dir.to_owned();
+    // Output that is kept in the project would otherwise start a build with each line that the last one printed.
+    let outputs = ["/proc/self/fd/1", "/proc/self/fd/2"].map(|link| std::fs::read_link(link).unwrap_or_default());
+    let is_output =
+        move |path: &Path| outputs.iter().any(|file| file == path) || path.extension() == Some("log".as_ref());
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
-        let ours = |path: &Path| is_source(&root, path) || path == root.join(".env");
+        let ours = |path: &Path| is_source(&root, path) && !is_output(path) || path == root.join(".env");
         let relevant = |event: Event| !event.kind.is_access() && event.paths.iter().any(|path| ours(path));
         if event.map_or(true, |event| event.need_rescan() || relevant(event)) {
             _ = changed.send(());

@@ -59,10 +59,13 @@ fn dev_keeps_out_of_the_way_of_a_real_server() {
     // If this fails, something else has the port, which does as well.
     let _taken = std::net::TcpListener::bind("127.0.0.1:8080");
 
-    let mut dev = Running::spawn(linguine().arg("dev"), &server.folder().join("dev-output"));
+    let mut dev = Running::spawn(linguine().arg("dev"), &dir.path().join("output"));
     let url = dev.wait_for_line("Ready at ");
     assert_eq!(Reply::to(harness::client().build().unwrap().get(url)).ok(), "hello");
     assert!(dev.output().contains("/#code="));
     assert_eq!(run(linguine().args(["list", "--json", "--data", ".linguine/dev"])).json()[0]["name"], "draft");
     assert_eq!(run(linguine().args(["list", "--json"])).ok().trim(), "[]");
+
+    wait_until("the call's line", || dev.output().contains(" cycles"));
+    assert_eq!(dev.output().matches("Ready at").count(), 1, "its own output is no change to the project");
 }
