@@ -35,8 +35,11 @@ impl Maps {
         let (mut offset, mut held) = (0, 0);
         loop {
             let read = self.0.read_at(&mut buffer[held..], offset)?;
-            if read == 0 {
-                return Ok(areas);
+            match (read, held) {
+                (0, 0) => return Ok(areas),
+                // Whoever took the list for whole would overlook the mappings after that one.
+                (0, _) => return Err(rustix::io::Errno::NAMETOOLONG.into()),
+                _ => {}
             }
             offset += read as u64;
             let filled = held + read;
