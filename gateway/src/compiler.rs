@@ -36,6 +36,8 @@ pub async fn compile(component: File, artifact: File, limits: CompileLimits) -> 
     let mut compiler = tokio::process::Command::from(crate::workers::own_binary(COMPILER))
         .args([limits.time.as_secs_f64().ceil() as u64, limits.memory].map(|limit| limit.to_string()))
         .env("RAYON_NUM_THREADS", threads.to_string())
+        // The allocator would reserve a gigabyte before the memory limit is set, and so outside it.
+        .env("MIMALLOC_ARENA_RESERVE", "32MiB")
         .stdin(component)
         .stdout(artifact)
         .stderr(Stdio::piped())

@@ -88,6 +88,24 @@ pub fn drop_privileges() -> io::Result<()> {
     Ok(process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
+/// Has the kernel kill this process, and what it starts, well before its parent when the machine's memory runs out.
+pub(crate) fn die_first_for_memory() -> io::Result<()> {
+    const SCORE: &str = "/proc/self/oom_score_adj";
+    let inherited: i32 = std::fs::read_to_string(SCORE)?.trim().parse().map_err(io::Error::other)?;
+    // In thousandths of the machine's memory.
+    std::fs::write(SCORE, (inherited + 500).min(1000).to_string())
+}
+
+/// The bytes of private memory and page tables that the kernel counts for a process, or `None` once it is gone.
+pub fn memory_of(pid: u32) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let bytes = |name: &str| {
+        let size = status.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(size.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    };
+    ["RssAnon:", "VmSwap:", "VmPTE:"].into_iter().map(bytes).sum()
+}
+
 /// Lowers a resource limit for good.
 pub fn limit(resource: Resource, most: u64) -> io::Result<()> {
     match process::setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) }) {

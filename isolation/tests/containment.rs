@@ -4,12 +4,14 @@
 //! They aim only at the test's own process and files. Run as root, each test is repeated as an ordinary user.
 
 use libc::*;
+use linguine_isolation::maps::Maps;
 use linguine_isolation::orbit::{self, Need, Tower};
 use linguine_isolation::sandbox::{self, Sandbox};
 use linguine_isolation::{Bell, PAGE, Shared, clock, process, socket};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Gid, Pid, Uid, WaitOptions, waitpid};
-use std::ffi::CString;
+use rustix::process::{Gid, Pid, Uid, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
+use rustix::thread::CapabilitySet;
+use std::ffi::{CStr, CString};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -102,56 +104,106 @@ fn call(number: c_long, [a, b, c, d, e]: [c_long; 5]) -> c_long {
     unsafe { syscall(number, a, b, c, d, e, 0) }
 }
 
+/// Ways to reach the process `parent`, the file at `path`, or a socket.
+fn attempts(parent: u32, path: &CStr) -> Vec<(&'static str, c_long, [c_long; 5])> {
+    let (parent, path, cwd) = (c_long::from(parent), path.as_ptr() as c_long, AT_FDCWD.into());
+    let parents_clock = (!parent << 3) | 2;
+    let map = |flags: c_int| [0, PAGE as c_long, PROT_WRITE.into(), (flags | MAP_ANONYMOUS).into(), -1];
+    vec![
+        ("signal", SYS_kill, [parent, 0, 0, 0, 0]),
+        ("signal a thread", SYS_tgkill, [parent, parent, 0, 0, 0]),
+        ("queue a signal", SYS_rt_sigqueueinfo, [parent, 0, 0, 0, 0]),
+        ("hold a process", SYS_pidfd_open, [parent, 0, 0, 0, 0]),
+        ("trace", SYS_ptrace, [PTRACE_SEIZE.into(), parent, 0, 0, 0]),
+        ("be traced", SYS_ptrace, [PTRACE_TRACEME.into(), 0, 0, 0, 0]),
+        ("be dumped", SYS_prctl, [PR_SET_DUMPABLE.into(), 1, 0, 0, 0]),
+        ("outlive its worker", SYS_prctl, [PR_SET_PDEATHSIG.into(), 0, 0, 0, 0]),
+        ("leave its group", SYS_setsid, [0; 5]),
+        ("read memory", SYS_process_vm_readv, [parent, 0, 0, 0, 0]),
+        ("write memory", SYS_process_vm_writev, [parent, 0, 0, 0, 0]),
+        ("read a clock", SYS_clock_gettime, [parents_clock, 0, 0, 0, 0]),
+        ("renice", SYS_setpriority, [PRIO_PROCESS.into(), parent, 1, 0, 0]),
+        ("reschedule", SYS_sched_setattr, [parent, 0, 0, 0, 0]),
+        ("pin", SYS_sched_setaffinity, [parent, 0, 0, 0, 0]),
+        ("limit", SYS_prlimit64, [parent, RLIMIT_DATA.into(), 0, 0, 0]),
+        ("open", SYS_open, [path, 0, 0, 0, 0]),
+        ("open", SYS_openat, [cwd, path, 0, 0, 0]),
+        ("look up", SYS_statx, [cwd, path, 0, 0, 0]),
+        ("delete", SYS_unlink, [path, 0, 0, 0, 0]),
+        ("exec", SYS_execve, [path, 0, 0, 0, 0]),
+        ("make a socket", SYS_socket, [AF_UNIX.into(), SOCK_STREAM.into(), 0, 0, 0]),
+        ("make a ring", SYS_io_uring_setup, [0; 5]),
+        ("make a file", SYS_memfd_create, [path, 0, 0, 0, 0]),
+        ("fork", SYS_fork, [0; 5]),
+        ("fork", SYS_clone, [SIGCHLD.into(), 0, 0, 0, 0]),
+        ("fork", SYS_clone3, [0; 5]),
+        ("start a thread", SYS_clone, [(CLONE_VM | CLONE_SIGHAND | CLONE_THREAD).into(), 0, 0, 0, 0]),
+        ("make a namespace", SYS_unshare, [CLONE_NEWUSER.into(), 0, 0, 0, 0]),
+        ("block its timer", SYS_rt_sigprocmask, [SIG_BLOCK.into(), 0, 0, 8, 0]),
+        ("handle SIGSYS", SYS_rt_sigaction, [SIGSYS.into(), 0, 0, 8, 0]),
+        ("remap", SYS_mremap, [0; 5]),
+        ("use the x32 numbers", SYS_kill | 0x4000_0000, [parent, 0, 0, 0, 0]),
+        ("map shared memory", SYS_mmap, map(MAP_SHARED)),
+        ("map a stack", SYS_mmap, map(MAP_PRIVATE | MAP_GROWSDOWN)),
+        ("map reserved huge pages", SYS_mmap, map(MAP_PRIVATE | MAP_HUGETLB)),
+    ]
+}
+
 #[test]
 fn a_noodle_dies_on_reaching_for_a_process_a_file_or_a_socket() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = CString::new(file.path().to_str().unwrap()).unwrap();
     as_each_user(|| {
-        let (parent, path, cwd) = (c_long::from(std::process::id()), path.as_ptr() as c_long, AT_FDCWD.into());
-        let parents_clock = (!parent << 3) | 2;
-        let attempts = [
-            ("signal", SYS_kill, [parent, 0, 0, 0, 0]),
-            ("signal a thread", SYS_tgkill, [parent, parent, 0, 0, 0]),
-            ("queue a signal", SYS_rt_sigqueueinfo, [parent, 0, 0, 0, 0]),
-            ("hold a process", SYS_pidfd_open, [parent, 0, 0, 0, 0]),
-            ("trace", SYS_ptrace, [PTRACE_SEIZE.into(), parent, 0, 0, 0]),
-            ("be traced", SYS_ptrace, [PTRACE_TRACEME.into(), 0, 0, 0, 0]),
-            ("be dumped", SYS_prctl, [PR_SET_DUMPABLE.into(), 1, 0, 0, 0]),
-            ("outlive its worker", SYS_prctl, [PR_SET_PDEATHSIG.into(), 0, 0, 0, 0]),
-            ("leave its group", SYS_setsid, [0; 5]),
-            ("read memory", SYS_process_vm_readv, [parent, 0, 0, 0, 0]),
-            ("write memory", SYS_process_vm_writev, [parent, 0, 0, 0, 0]),
-            ("read a clock", SYS_clock_gettime, [parents_clock, 0, 0, 0, 0]),
-            ("renice", SYS_setpriority, [PRIO_PROCESS.into(), parent, 1, 0, 0]),
-            ("reschedule", SYS_sched_setattr, [parent, 0, 0, 0, 0]),
-            ("pin", SYS_sched_setaffinity, [parent, 0, 0, 0, 0]),
-            ("limit", SYS_prlimit64, [parent, RLIMIT_DATA.into(), 0, 0, 0]),
-            ("open", SYS_open, [path, 0, 0, 0, 0]),
-            ("open", SYS_openat, [cwd, path, 0, 0, 0]),
-            ("look up", SYS_statx, [cwd, path, 0, 0, 0]),
-            ("delete", SYS_unlink, [path, 0, 0, 0, 0]),
-            ("exec", SYS_execve, [path, 0, 0, 0, 0]),
-            ("make a socket", SYS_socket, [AF_UNIX.into(), SOCK_STREAM.into(), 0, 0, 0]),
-            ("make a ring", SYS_io_uring_setup, [0; 5]),
-            ("make a file", SYS_memfd_create, [path, 0, 0, 0, 0]),
-            ("fork", SYS_fork, [0; 5]),
-            ("fork", SYS_clone, [SIGCHLD.into(), 0, 0, 0, 0]),
-            ("fork", SYS_clone3, [0; 5]),
-            ("start a thread", SYS_clone, [(CLONE_VM | CLONE_SIGHAND | CLONE_THREAD).into(), 0, 0, 0, 0]),
-            ("make a namespace", SYS_unshare, [CLONE_NEWUSER.into(), 0, 0, 0, 0]),
-            ("block its timer", SYS_rt_sigprocmask, [SIG_BLOCK.into(), 0, 0, 8, 0]),
-            ("handle SIGSYS", SYS_rt_sigaction, [SIGSYS.into(), 0, 0, 8, 0]),
-            ("remap", SYS_mremap, [0; 5]),
-            ("use the x32 numbers", SYS_kill | 0x4000_0000, [parent, 0, 0, 0, 0]),
-        ];
+        let attempts = attempts(std::process::id(), &path);
         sandbox::accept_loan().unwrap();
         let mut worker = Worker::new(PATIENT);
         for filters in [1, 2] {
             assert!(worker.run(filters, || call(SYS_sched_yield, [0; 5]) as i32).success());
-            for (name, number, arguments) in attempts {
+            for (name, number, arguments) in attempts.iter().copied() {
                 let status = worker.run(filters, || (call(number, arguments), 0).1);
                 assert_eq!(status.signal(), Some(SIGSYS), "{name} ({number})");
             }
+        }
+    });
+}
+
+#[test]
+fn a_job_is_refused_the_same_and_any_new_thread() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = CString::new(file.path().to_str().unwrap()).unwrap();
+    as_each_user(|| {
+        let mut attempts = attempts(std::process::id(), &path);
+        attempts.retain(|(name, ..)| *name != "block its timer");
+        let is_refused = |(_, number, arguments): &(_, c_long, _)| {
+            call(*number, *arguments) < 0 && std::io::Error::last_os_error().raw_os_error() == Some(ENOSYS)
+        };
+        let status = wait(fork(|| {
+            sandbox::confine().unwrap();
+            Sandbox::for_job().unwrap().enter_with_all_threads().unwrap();
+            attempts.iter().position(|attempt| !is_refused(attempt)).map_or(0, |index| index as i32 + 1)
+        }));
+        assert_eq!(status.code(), Some(0), "the number of the attempt that wasn't refused");
+    });
+}
+
+#[test]
+fn a_noodle_whose_calls_map_memory_gives_up_all_the_rest_at_its_snapshot() {
+    as_each_user(|| {
+        let mut worker = Worker::new(PATIENT);
+        worker.filters[1] = Sandbox::after_snapshot_with_mapping().unwrap();
+        let map = |access: c_int, flags: c_int| [0, PAGE as c_long, access.into(), (flags | MAP_ANONYMOUS).into(), -1];
+        for (number, arguments, signal) in [
+            (SYS_mmap, map(PROT_READ | PROT_WRITE, MAP_PRIVATE), None),
+            (SYS_munmap, [0; 5], None),
+            (SYS_mmap, map(PROT_READ | PROT_EXEC, MAP_PRIVATE), Some(SIGSYS)),
+            (SYS_mmap, [0, PAGE as c_long, PROT_READ.into(), MAP_SHARED.into(), -1], Some(SIGSYS)),
+            (SYS_mprotect, [0, 0, PROT_EXEC.into(), 0, 0], Some(SIGSYS)),
+            (SYS_brk, [0; 5], Some(SIGSYS)),
+            (SYS_close, [-1, 0, 0, 0, 0], Some(SIGSYS)),
+            (SYS_seccomp, [SECCOMP_SET_MODE_FILTER.into(), 0, 0, 0, 0], Some(SIGSYS)),
+        ] {
+            let [before, after] = [1, 2].map(|filters| worker.run(filters, || (call(number, arguments), 0).1));
+            assert_eq!((before.code(), after.signal()), (Some(0), signal), "call {number} with {arguments:?}");
         }
     });
 }
@@ -199,6 +251,49 @@ fn beneath_the_filter_there_is_no_privilege_and_no_way_to_a_file_or_the_parent()
         }));
         assert_eq!(failures.code(), Some(0), "the number of the check that failed");
     });
+}
+
+#[test]
+fn a_root_that_may_not_make_namespaces_outright_still_becomes_nobody() {
+    let pid = fork(|| {
+        let mut sets = rustix::thread::capabilities(None).unwrap();
+        sets.effective.remove(CapabilitySet::SYS_ADMIN);
+        rustix::thread::set_capabilities(None, sets).unwrap();
+        sandbox::confine().is_err().into()
+    });
+    // From inside a user namespace, any user looks like nobody.
+    waitid(WaitId::Pid(Pid::from_raw(pid as i32).unwrap()), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    assert!(wait(pid).success());
+    assert!(!status.contains("Uid:\t0\t") && status.contains("CapPrm:\t0000000000000000"), "{status}");
+}
+
+#[test]
+fn neither_side_can_resize_shared_memory() {
+    as_each_user(|| {
+        let (_memory, file) = Shared::create(2 * PAGE).unwrap();
+        for bytes in [0, PAGE, 3 * PAGE] {
+            assert_eq!(rustix::fs::ftruncate(&file, bytes as u64), Err(rustix::io::Errno::PERM));
+        }
+    });
+}
+
+#[test]
+fn a_list_of_mappings_is_never_cut_short() {
+    let folder = tempfile::tempdir().unwrap();
+    // In a child, so that no other test meets this mapping, whose line is longer than a page.
+    let status = wait(fork(|| {
+        let mut path = folder.path().to_owned();
+        while path.as_os_str().len() < 4050 {
+            path.push("d".repeat(30));
+        }
+        std::fs::create_dir_all(&path).unwrap();
+        let file = std::fs::File::create_new(path.join("f")).unwrap();
+        file.set_len(PAGE as u64).unwrap();
+        let _mapped = Shared::open(&file).unwrap();
+        Maps::open().unwrap().read().err().and_then(|error| error.raw_os_error()).unwrap_or(0)
+    }));
+    assert_eq!(status.code(), Some(ENAMETOOLONG));
 }
 
 fn launch<R: AsRef<[u8]>>(need: Need, task: impl FnOnce() -> R) -> std::io::Result<orbit::Orbit> {

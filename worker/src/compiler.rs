@@ -11,17 +11,23 @@ use wasmtime::Engine;
 
 /// Below every call, but not so low that a busy server never finishes a deploy.
 const NICENESS: i32 = 5;
+const EMPTY_MODULE: &[u8] = b"\0asm\x01\0\0\0";
 
 pub fn run() -> Result<i32> {
     let mut limits = std::env::args().skip(1).map(|limit| limit.parse::<u64>());
-    for resource in [Resource::Cpu, Resource::Data] {
-        process::limit(resource, limits.next().context("a compiler needs its limits")??)?;
-    }
+    let mut next_limit = || anyhow::Ok(limits.next().context("a compiler needs its limits")??);
+    let (seconds, bytes) = (next_limit()?, next_limit()?);
+    process::limit(Resource::Cpu, seconds)?;
     rustix::process::nice(NICENESS)?;
     let engines = [Engine::new(&Flavour::Plain.config())?, Engine::new(&Flavour::Concurrent.config())?];
     sandbox::confine()?;
     process::die_with_parent()?;
-    Sandbox::for_job()?.enter()?;
+    // The engine starts its threads on first use, and under the filter there can be no more.
+    engines[0].precompile_module(EMPTY_MODULE)?;
+    let sandbox = Sandbox::for_job()?;
+    // Its output was in its memory first, so it is no larger.
+    [Resource::Data, Resource::Fsize].into_iter().try_for_each(|resource| process::limit(resource, bytes))?;
+    sandbox.enter_with_all_threads()?;
 
     let mut component = Vec::new();
     std::io::stdin().read_to_end(&mut component)?;

@@ -47,6 +47,7 @@ pub fn run() -> Result<i32> {
         runtime,
         sandbox: Sandbox::for_noodle(tower.as_ref())?,
         after_snapshot: Sandbox::after_snapshot()?,
+        after_snapshot_with_mapping: Sandbox::after_snapshot_with_mapping()?,
         offers_orbits: tower.is_some(),
     };
     let children = process::watch_children()?;

@@ -33,9 +33,14 @@ impl Sandbox {
         Sandbox::new(rules::unlike_snapshot(), SeccompAction::KillProcess, SeccompAction::Allow)
     }
 
-    /// For a batch job on descriptors that it already has. It may start threads, and other calls just fail.
+    /// The same for a noodle whose [calls map memory](crate::rollback::Plan::calls_map), which may never be code.
+    pub fn after_snapshot_with_mapping() -> io::Result<Sandbox> {
+        Sandbox::new(rules::unlike_snapshot_with_mapping(), SeccompAction::KillProcess, SeccompAction::Allow)
+    }
+
+    /// For a batch job, on the descriptors and threads that it already has. Other calls just fail.
     pub fn for_job() -> io::Result<Sandbox> {
-        // The C library tries `clone3`, whose flags a filter can't see, and uses `clone` on this error alone.
+        // Libraries have a fallback for this error.
         Sandbox::new(rules::job(), SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32))
     }
 
@@ -56,6 +61,11 @@ impl Sandbox {
         self.filter().enter()
     }
 
+    /// Puts every thread of this process under the filter for good.
+    pub fn enter_with_all_threads(&self) -> io::Result<()> {
+        seccompiler::apply_filter_all_threads(&self.0).map_err(refused)
+    }
+
     pub(crate) fn filter(&self) -> Filter<'_> {
         Filter(&self.0)
     }
@@ -67,9 +77,12 @@ pub(crate) struct Filter<'a>(pub(crate) seccompiler::BpfProgramRef<'a>);
 
 impl Filter<'_> {
     pub(crate) fn enter(self) -> io::Result<()> {
-        seccompiler::apply_filter(self.0)
-            .map_err(|error| io::Error::other(format!("this kernel refuses a seccomp filter: {error}")))
+        seccompiler::apply_filter(self.0).map_err(refused)
     }
+}
+
+fn refused(error: seccompiler::Error) -> io::Error {
+    io::Error::other(format!("this kernel refuses a seccomp filter: {error}"))
 }
 
 /// Makes the launch of an orbit, by this thread or any that it starts, wait for an answer on the returned descriptor.
@@ -88,19 +101,27 @@ pub(crate) fn intercept_orbits() -> io::Result<OwnedFd> {
 }
 
 /// The layers under a filter, for this process and all that it starts: empty namespaces and Landlock where the kernel
-/// offers them, and no privileges. The process must have one thread.
+/// offers them, and no privileges. If memory runs out, it is killed before its parent. It must have one thread.
 pub fn confine() -> io::Result<()> {
-    let _ = enter_namespaces();
-    process::drop_privileges()?;
+    let _ = process::die_first_for_memory();
+    enter_namespaces_unprivileged()?;
     forbid_paths()
 }
 
-fn enter_namespaces() -> rustix::io::Result<()> {
+/// Drops privileges, and says whether there are new namespaces. Many systems, containers among them, allow none.
+fn enter_namespaces_unprivileged() -> io::Result<bool> {
     let namespaces = UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
-    // Only root can make them outright. Many systems, containers among them, allow neither way.
     // SAFETY: these flags don't unshare descriptors, which is what other code could be relying on.
-    let enter = |flags| unsafe { rustix::thread::unshare_unsafe(flags) };
-    enter(namespaces).or_else(|_| enter(namespaces | UnshareFlags::NEWUSER))
+    let enter = |flags| unsafe { rustix::thread::unshare_unsafe(flags) }.is_ok();
+    // Only root can make them outright.
+    let outright = enter(namespaces);
+    // This can't wait: in a new user namespace root would seem to be nobody, and would have no other user to become.
+    process::drop_privileges()?;
+    if !outright && enter(namespaces | UnshareFlags::NEWUSER) {
+        // A user namespace comes with every capability over it.
+        return process::drop_privileges().map(|()| true);
+    }
+    Ok(outright)
 }
 
 /// Denies this process, and all that it starts, every path and TCP port, where the kernel has Landlock.

@@ -72,14 +72,23 @@ pub(super) fn orbit() -> Rules {
 
 /// What a noodle gives up at its snapshot.
 pub(super) fn unlike_snapshot() -> Rules {
+    // A rollback wouldn't undo these.
+    [unlike_any_snapshot(), vec![(SYS_mmap, vec![]), (SYS_munmap, vec![])]].concat()
+}
+
+/// The same, where calls map private memory and rollback unmaps it.
+pub(super) fn unlike_snapshot_with_mapping() -> Rules {
+    // All its code is loaded, and all its domains are mapped.
+    [unlike_any_snapshot(), vec![(SYS_mmap, vec![executable(), case(&[(3, MAP_SHARED, MAP_SHARED)])])]].concat()
+}
+
+fn unlike_any_snapshot() -> Rules {
     vec![
         // A rollback wouldn't undo these.
-        (SYS_mmap, vec![]),
-        (SYS_munmap, vec![]),
         (SYS_brk, vec![]),
         (SYS_close, vec![]),
         // All its code is loaded.
-        (SYS_mprotect, vec![case(&[(2, PROT_EXEC, PROT_EXEC)])]),
+        (SYS_mprotect, vec![executable()]),
         // Each further filter would take kernel memory.
         (SYS_seccomp, vec![]),
     ]
@@ -89,9 +98,7 @@ pub(super) fn job() -> Rules {
     let own = vec![
         // Its input.
         (SYS_read, vec![]),
-        // Threads, but no process.
-        (SYS_clone, vec![case(&[(0, CLONE_THREAD, CLONE_THREAD)])]),
-        // What the C library does as a thread starts and ends.
+        // What the C library does as a thread starts, which one may still be doing, and ends.
         (SYS_rt_sigprocmask, vec![]),
         (SYS_sigaltstack, vec![]),
         (SYS_set_robust_list, vec![]),
@@ -120,8 +127,13 @@ pub(super) fn task() -> Rules {
     inherited.chain(own).collect()
 }
 
+/// A stack would escape the data limit, and the machine's reserved huge pages aren't counted as the process's memory.
 fn private_memory() -> SeccompRule {
-    case(&[(3, MAP_TYPE | MAP_GROWSDOWN, MAP_PRIVATE)])
+    case(&[(3, MAP_TYPE | MAP_GROWSDOWN | MAP_HUGETLB, MAP_PRIVATE)])
+}
+
+fn executable() -> SeccompRule {
+    case(&[(2, PROT_EXEC, PROT_EXEC)])
 }
 
 /// Matches when, for each `(argument, mask, value)`, the argument's masked low half is the value.

@@ -1,6 +1,6 @@
 //! Which layers of the sandbox this kernel allows, found by trying each.
 
-use super::{Sandbox, enter_namespaces};
+use super::{Sandbox, enter_namespaces_unprivileged};
 use crate::process;
 use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
 use rustix::process::{Pid, WaitOptions, waitpid};
@@ -10,7 +10,7 @@ pub fn seccomp() -> bool {
 }
 
 pub fn namespaces() -> bool {
-    succeeds_in_child(|| enter_namespaces().is_ok())
+    succeeds_in_child(|| enter_namespaces_unprivileged().unwrap_or(false))
 }
 
 pub fn landlock() -> bool {

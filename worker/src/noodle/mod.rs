@@ -28,6 +28,8 @@ pub struct Inheritance {
     pub runtime: Runtime,
     pub sandbox: Sandbox,
     pub after_snapshot: Sandbox,
+    /// For a function that is instantiated in every call.
+    pub after_snapshot_with_mapping: Sandbox,
     pub offers_orbits: bool,
 }
 
@@ -71,9 +73,7 @@ fn live(inheritance: &Inheritance, [memory, doorbell, setup]: [OwnedFd; 3]) -> R
     let program: &'static Program = Box::leak(Box::new(Program { function, load }));
     let instance = program.start(&mut supervisor, blank);
     let (mut memory, instance) = Memory::snapshot(maps, &kept, instance, &program.load.limits)?;
-    if instance.is_some() {
-        inheritance.after_snapshot.enter()?;
-    }
+    instance.map_or(&inheritance.after_snapshot_with_mapping, |_| &inheritance.after_snapshot).enter()?;
     port::send(Up::Ready, &[]);
     serve(program, instance, &mut supervisor, &mut memory, Orbits::new(inheritance.offers_orbits))
 }
