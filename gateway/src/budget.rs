@@ -4,6 +4,7 @@ use crate::Core;
 use crate::pool::Lane;
 use crate::tenant::Tenant;
 use billing::Outcome;
+use isolation::clock;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -11,6 +12,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub const NOODLE_BYTES: u64 = 320 << 10;
 /// Finding the least recently used noodles looks at all of them, so a few are evicted at a time.
 const EVICTED_AT_ONCE: usize = 4;
+/// A noodle that was used within this many nanoseconds isn't given up for one that may fail to start.
+const IN_USE: u64 = 1_000_000_000;
 
 pub struct Budget {
     limit: u64,
@@ -87,6 +90,14 @@ impl Budget {
             }
         }
         true
+    }
+}
+
+/// Evicts the least recently used noodle, unless even that one is in use. No lane may be locked.
+pub fn evict_longest_idle(core: &Core) {
+    let oldest = lanes(core, None).filter_map(|lane| Some((lane.idle_since()?, lane))).min_by_key(|(since, _)| *since);
+    if let Some((_, lane)) = oldest.filter(|(since, _)| since + IN_USE < clock::now()) {
+        lane.evict();
     }
 }
 

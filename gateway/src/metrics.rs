@@ -68,7 +68,7 @@ impl Metrics {
             memory_budget: gauge("memory_budget_bytes", "Memory that noodles may hold.")?,
             noodles: gauge("noodles", "Noodles that have a function.")?,
             cold_starts: counter("cold_starts_total", "Noodles that were given a function.")?,
-            evictions: counter("evictions_total", "Idle noodles ended to free memory.")?,
+            evictions: counter("evictions_total", "Idle noodles ended to make room for others.")?,
             crashes: counter("noodle_crashes_total", "Noodles that died, or were killed for breaking the rules.")?,
             preemptions: counter("preemptions_total", "Times that a long call was queued for a turn.")?,
             quarantines: counter("quarantines_total", "Times that a version was quarantined.")?,

@@ -15,8 +15,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpStream;
-use tokio::sync::{OnceCell, Semaphore};
-use tokio::task::spawn_blocking;
+use tokio::sync::{OnceCell, Semaphore, oneshot};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use url::Host;
@@ -55,12 +54,18 @@ async fn resolve(origin: &Origin, lookups: &Arc<Semaphore>) -> Result<Vec<Socket
     };
     // The resolver can't be cancelled, so its thread keeps the permit.
     let permit = lookups.clone().acquire_owned().await;
-    let found = spawn_blocking(move || {
+    let found = on_thread(move || {
         let _permit = permit;
         (name, port).to_socket_addrs()
     });
-    let found = found.await.unwrap_or_else(|error| Err(error.into()));
-    found.map(Iterator::collect).map_err(|error| Setback(Failure::Dns, error.to_string()))
+    found.await.map(Iterator::collect).map_err(|error| Setback(Failure::Dns, error.to_string()))
+}
+
+/// Runs a job that blocks. When the server has run out of processes this fails, where tokio's own pool would panic.
+async fn on_thread<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    let (sender, result) = oneshot::channel();
+    std::thread::Builder::new().name("outbound".into()).spawn(move || _ = sender.send(job()))?;
+    result.await.map_err(io::Error::other)?
 }
 
 /// The kernel routes to one of its own addresses from that same address. Connecting a UDP socket asks it for the
@@ -74,11 +79,10 @@ fn is_local(target: SocketAddr) -> bool {
 /// Starts TLS, trusting the system's roots or those in `SSL_CERT_FILE`.
 pub async fn secure(origin: &Origin, socket: TcpStream) -> Result<TlsStream<TcpStream>, Setback> {
     static CONNECTOR: OnceCell<TlsConnector> = OnceCell::const_new();
-    let connector =
-        CONNECTOR.get_or_try_init(|| async { spawn_blocking(connector).await? }).await.map_err(|error| {
-            tracing::warn!("can't make HTTPS requests: {error}. Install ca-certificates, or set SSL_CERT_FILE");
-            Setback(Failure::Certificate, "the server has no root certificates. Tell its operator".into())
-        })?;
+    let connector = CONNECTOR.get_or_try_init(|| on_thread(connector)).await.map_err(|error| {
+        tracing::warn!("can't make HTTPS requests: {error}. Install ca-certificates, or set SSL_CERT_FILE");
+        Setback(Failure::Certificate, "the server has no root certificates. Tell its operator".into())
+    })?;
     let name = match &origin.host {
         Host::Ipv4(address) => (*address).into(),
         Host::Ipv6(address) => (*address).into(),

@@ -23,7 +23,7 @@ pub struct Audit {
     /// When the window began, on the monotonic clock.
     pub began: u64,
     /// The kernel's figure then. `None` until the noodle has started.
-    kernel: Option<Duration>,
+    pub kernel: Option<Duration>,
     /// What the running call had already used then.
     progress: u64,
     reported: u64,

@@ -3,10 +3,11 @@
 use super::Lane;
 use super::lane::State;
 use super::noodle::Noodle;
-use crate::DeployError;
+use crate::{DeployError, budget};
 use billing::Outcome;
 use isolation::clock;
 use protocol::Report;
+use rustix::io::Errno;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -45,6 +46,9 @@ impl Lane {
                         function = lane.version.function,
                         "can't start a noodle: {error}"
                     );
+                    if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+                        lane.make_way();
+                    }
                     (Outcome::Overloaded, anyhow::Error::new(error).context("can't start a noodle"))
                 }
                 Err(outcome) => (outcome, anyhow::anyhow!("the server has no memory free for a noodle")),
@@ -53,6 +57,13 @@ impl Lane {
             lane.cannot_grow(state, outcome, cause);
         });
         true
+    }
+
+    /// Frees a process and a descriptor, after a noodle couldn't be made. Otherwise idle noodles could hold them all.
+    pub(super) fn make_way(&self) {
+        let core = self.version.core;
+        // Evicting locks other lanes.
+        self.shard.spawn(async move { budget::evict_longest_idle(core) });
     }
 
     fn adopt(self: &Arc<Self>, state: &mut State, mut noodle: Box<Noodle>, doorbell: OwnedFd) -> std::io::Result<u64> {

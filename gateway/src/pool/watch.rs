@@ -5,7 +5,7 @@ use super::lane::State;
 use super::noodle::{Noodle, Stance, Violation};
 use crate::workers::End;
 use billing::{Cycles, Outcome, Record};
-use isolation::clock;
+use isolation::{clock, process};
 use protocol::Report;
 use rustix::process::Signal;
 use std::os::unix::process::ExitStatusExt;
@@ -19,6 +19,9 @@ const GRACE: u64 = 2_000_000_000;
 /// The length of an audit's window, for a noodle with calls and for an idle one.
 const BUSY_WINDOW: u64 = 500_000_000;
 const IDLE_WINDOW: u64 = 3_000_000_000;
+/// A noodle's linear memory, heap and saved pages are each within its memory limit. These bytes are for the rest: the
+/// stacks of its tasks, what loading took, and what it inherited from its worker.
+const BESIDE_LIMITS: u64 = 512 << 20;
 
 impl Lane {
     /// Kills a noodle that has broken the rules.
@@ -36,6 +39,9 @@ impl Lane {
             Some(status) => format!("the function's noodle died ({status})"),
             None => "the function's noodle was lost with its worker, or couldn't be made".into(),
         };
+        if state.noodles.get(&id).is_some_and(|noodle| noodle.process.life.pid.get().is_none()) {
+            self.make_way();
+        }
         // Only someone else can have sent SIGKILL.
         if end.status.is_some() && signal != Some(Signal::KILL.as_raw()) {
             self.version.strike(&reason, signal == Some(Signal::SYS.as_raw()));
@@ -129,9 +135,17 @@ impl Lane {
         }
     }
 
+    /// Native code can get round its data limit, by making pages read-only once it has written them.
+    fn is_hoarding(&self, noodle: &Noodle) -> bool {
+        let life = &noodle.process.life;
+        let held = life.pid.get().filter(|_| life.end.get().is_none()).and_then(|pid| process::memory_of(*pid));
+        held.is_some_and(|bytes| bytes.saturating_sub(BESIDE_LIMITS) / 3 > self.version.spec.limits.memory)
+    }
+
     /// An error is a noodle to kill, with its violation if it can't merely have been starved of CPU.
     fn inspect(&self, noodle: &mut Noodle, now: u64) -> Result<(), Option<Violation>> {
         let is_idle = noodle.stance() == Stance::Idle;
+        let counted = noodle.audit.kernel;
         // Frames that are waiting to be read would earn it allowances.
         let is_due = now > noodle.audit.began + if is_idle { IDLE_WINDOW } else { BUSY_WINDOW };
         if is_due && (!noodle.channel.up.is_ready() || now > noodle.audit.began + 2 * IDLE_WINDOW) {
@@ -139,6 +153,9 @@ impl Lane {
             if noodle.unreported > Cycles(0) {
                 return Err(Some(Violation("it used more CPU time than it reported")));
             }
+        }
+        if is_due && (!is_idle || noodle.audit.kernel != counted) && self.is_hoarding(noodle) {
+            return Err(Some(Violation("it held more memory than its limit allows")));
         }
         if is_due || !is_idle {
             noodle.charge.set(self.footprint(noodle));

@@ -5,6 +5,7 @@ pub mod options;
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use control::Server;
@@ -59,6 +60,8 @@ impl Serve {
 pub fn serve(config: control::Config, work: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
     // Calls run on the gateway's own threads. These do the store's work and answer the admin address.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    // With no thread left for blocking work, running out of processes would be a panic in whichever task next had some.
+    runtime.thread_keep_alive(Duration::MAX);
     let runtime = runtime.worker_threads(2).thread_name("control").enable_all().build()?;
     let served = runtime.block_on(until_stopped(config, work));
     runtime.shutdown_background();
