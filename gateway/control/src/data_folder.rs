@@ -1,9 +1,10 @@
 //! The folder where a node keeps its files.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
@@ -35,6 +36,22 @@ impl DataFolder {
             fs::remove_file(left_by_a_crash?.path())?;
         }
         Ok(Self { root, _lock: lock })
+    }
+
+    /// Waits until the disk has room to start in. SQLite can't open a store without, and doesn't say why.
+    pub async fn wait_for_room(&self) {
+        const ROOM: u64 = 1 << 20;
+        let lacks_room = || {
+            let written = self.scratch_file().and_then(|mut file| io::copy(&mut io::repeat(1).take(ROOM), &mut file));
+            let shortages = [ErrorKind::StorageFull, ErrorKind::QuotaExceeded, ErrorKind::FileTooLarge];
+            written.err().map(|error| error.kind()).filter(|kind| shortages.contains(kind))
+        };
+        if let Some(cause) = lacks_room() {
+            tracing::error!("waiting to start until {} has room; free some space there: {cause}", self.root.display());
+            while lacks_room().is_some() {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gateway::{DEFAULT_TENANT, Gateway};
+use rustix::process::Signal;
 use tenant_sdk::Name;
 use tenant_sdk::api::{Deployed, Settings};
 use tenant_sdk::client::{ADMIN_URL_FILE, OPERATOR_TOKEN_FILE};
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
@@ -46,7 +48,10 @@ impl Server {
             config.admin
         );
         let tls = config.gateway.tls.as_ref().map(gateway::tls::acceptor).transpose()?;
+        // Passing a limit on file size (`ulimit -f`) must fail the write, as a full disk does, not kill the server.
+        drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
         let folder = DataFolder::open(&config.data)?;
+        folder.wait_for_room().await;
         let listener = TcpListener::bind(config.admin).await;
         let listener =
             listener.with_context(|| format!("cannot listen on {}: choose another --admin", config.admin))?;

@@ -13,8 +13,6 @@ mod upkeep;
 use std::sync::Arc;
 
 use prometheus::{IntGauge, Registry};
-use rustix::process::Signal;
-use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::export::Export;
 pub use self::plans::{settle_for, subscribe, subscription};
@@ -55,8 +53,6 @@ pub fn routes() -> Routes {
 
 /// Applies the spending caps, so that a restart lets no capped tenant through, and starts the background tasks.
 pub async fn start(control: &Arc<Control>) -> anyhow::Result<()> {
-    // Passing a limit on file size (`ulimit -f`) must fail the write, as a full disk does, not kill the server.
-    drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
     settle(control).await;
     if let Some(export) = &control.config.export {
         let receiver = export::Receiver::open(export)?;
