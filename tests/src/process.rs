@@ -1,6 +1,8 @@
 //! What `/proc` says about a server and its descendants.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -35,7 +37,8 @@ impl Process {
         entries.map(|entry| entry.file_name().display().to_string()).collect()
     }
 
-    fn of_each_thread(self, file: &str) -> impl Iterator<Item = String> {
+    /// A file of each thread's folder.
+    pub fn of_each_thread(self, file: &str) -> impl Iterator<Item = String> {
         self.entries("task").into_iter().map(move |thread| self.read(&format!("task/{thread}/{file}")))
     }
 
@@ -71,6 +74,25 @@ impl Process {
     /// Does nothing to a process that has gone.
     pub fn signal(self, signal: Signal) {
         _ = kill_process(Pid::from_raw(self.pid as i32).unwrap(), signal);
+    }
+
+    /// Its real user.
+    pub fn user(self) -> u32 {
+        self.field("status", "Uid").unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    /// The soft value of a limit, named as in `/proc/PID/limits`.
+    pub fn limit(self, name: &str) -> String {
+        self.read("limits").split_once(name).unwrap().1.split_whitespace().next().unwrap().into()
+    }
+
+    /// Sets the soft value of a limit, named as `prlimit` does. It acts as the process's own user, since the root of a
+    /// container may lack the capability for another's.
+    pub fn set_limit(self, name: &str, value: &str) {
+        let group = self.field("status", "Gid").unwrap().split_whitespace().next().unwrap().parse().unwrap();
+        let mut prlimit = Command::new("prlimit");
+        prlimit.args([format!("--pid={}", self.pid), format!("--{name}={value}:")]).uid(self.user()).gid(group);
+        crate::run(&mut prlimit).ok();
     }
 
     pub fn descriptors(self) -> usize {

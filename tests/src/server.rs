@@ -57,6 +57,11 @@ impl Builder {
         Builder { user: Some(id), ..self }
     }
 
+    /// Runs it as an ordinary user, even if the tests run as root.
+    pub fn unprivileged(self) -> Builder {
+        if rustix::process::geteuid().is_root() { self.user(54321) } else { self }
+    }
+
     /// Starts the server on free loopback ports, and waits until it is ready.
     #[track_caller]
     pub fn start(mut self) -> Server {

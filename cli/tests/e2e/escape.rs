@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::PathBuf;
 
 use harness::{Server, wat_component};
 
@@ -18,12 +19,24 @@ pub fn system_call(number: u32) -> Vec<u8> {
 }
 
 /// Deploys a function that runs `code` at every call, with `rdi` at a page of its memory that it has never written.
-pub fn deploy(server: &Server, name: &str, flags: &[&str], code: &[&[u8]]) {
+/// Returns its compiled file.
+pub fn deploy(server: &Server, name: &str, flags: &[&str], code: &[&[u8]]) -> PathBuf {
+    deploy_with("", server, name, flags, code)
+}
+
+/// The same, for a function that draws randomness as it starts, and so is instantiated in every call.
+pub fn deploy_seeded(server: &Server, name: &str, code: &[&[u8]]) {
+    let seeding =
+        r#"(import "host" "random" (func $random (result i64))) (func $start (drop (call $random))) (start $start)"#;
+    deploy_with(seeding, server, name, &[], code);
+}
+
+fn deploy_with(fields: &str, server: &Server, name: &str, flags: &[&str], code: &[&[u8]]) -> PathBuf {
     // Each store compiles to `mov dword [BASE + ADDRESS], LANDMARK`, and the code goes over all but the first.
     let store = |index| format!("(i32.store (i32.const {}) (i32.const {LANDMARK}))", 2048 + 8 * index);
     let stores: String = (0..20).map(store).collect();
     let guest = format!(
-        r#"(memory (export "memory") 1) (data (i32.const 1024) "{name}")
+        r#"{fields} (memory (export "memory") 1) (data (i32.const 1024) "{name}")
            (func (export "run") (param i64) (result i64) {stores} (i64.const 0))"#
     );
     let artifacts =
@@ -41,4 +54,5 @@ pub fn deploy(server: &Server, name: &str, flags: &[&str], code: &[&[u8]]) {
     fs::set_permissions(&artifact, PermissionsExt::from_mode(0o600)).unwrap();
     let file = fs::File::options().write(true).open(&artifact).unwrap();
     file.write_all_at(&[&point[..], &code.concat()].concat(), at as u64 + 8).unwrap();
+    artifact
 }

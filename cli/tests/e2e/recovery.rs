@@ -1,10 +1,11 @@
 //! Whatever is killed or runs out, only the calls that had started there fail, and service comes back.
 
 use std::collections::HashSet;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
-use harness::{Guest, Process, Server, Signal, in_parallel, wait_for, wait_until};
+use harness::{Guest, Process, Running, Server, Signal, in_parallel, wait_for, wait_until};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -154,6 +155,91 @@ fn running_out_of_descriptors_sheds_load_and_recovers() {
     assert!(statuses.iter().all(|status| matches!(status, None | Some(200 | 503))), "{statuses:?}");
     assert!(statuses.contains(&Some(200)));
     wait_until("service to come back", || server.connect().request("p2", "GET /", &[]).head().status == 200);
+}
+
+#[test]
+fn running_out_of_processes_sheds_load_makes_way_and_recovers() {
+    let server = Server::builder().guest(Guest::P2).args(["--wall", "10min"]).unprivileged().start();
+    server.deploy(Guest::P2, "idle", &[]);
+    server.get("idle", "/").ok();
+    let mut bystander = server.connect();
+    let head = bystander.request("p2", "POST /echo", &["content-length: 4"]).head();
+    let is_worker = |child: &Process| child.name().contains("worker");
+    let makers = [vec![server.process()], server.process().children().into_iter().filter(is_worker).collect()].concat();
+    let usual = server.process().limit("Max processes");
+    makers.iter().for_each(|process| process.set_limit("nproc", "1"));
+
+    // Each of these holds a noodle, and so they use up the spares.
+    let mut calls = Vec::new();
+    let mut refusal = || loop {
+        let mut call = server.connect();
+        let head = call.request("p2", "GET /drip?n=2&ms=500000", &[]).head();
+        if head.status != 200 {
+            break head.assert_outcome(503, "overloaded");
+        }
+        calls.push(call);
+        assert!(calls.len() < 400, "the limit refuses nothing");
+    };
+    wait_until("the idle noodle to make way", || {
+        refusal();
+        server.metrics().sum("linguine_evictions_total", &[]) > 0.0
+    });
+    assert!(!server.try_deploy(Guest::Storage.path(), "storage", &[]).status.success());
+    assert_eq!(bystander.send("fine").body(head).reply.ok(), "fine");
+
+    makers.iter().for_each(|process| process.set_limit("nproc", &usual));
+    wait_until("service to come back", || server.get("idle", "/").status == 200);
+    server.deploy(Guest::P3, "p3", &[]);
+    assert_eq!(server.metrics().sum("linguine_quarantines_total", &[]), 0.0);
+    assert!(!server.output().contains("panicked"));
+}
+
+#[test]
+fn idle_noodles_make_way_when_descriptors_run_out() {
+    let server = Server::builder().guest(Guest::P2).start();
+    server.deploy(Guest::P2, "cold", &[]);
+    let mut client = server.connect();
+    let mut call = |function| client.request(function, "GET /", &[]).response().reply;
+    call("p2").ok();
+    let (gateway, usual) = (server.process(), server.process().limit("Max open files"));
+    // Both connections are made while there are descriptors for them.
+    let mut scraper = harness::Connection::open(server.admin_url.trim_start_matches("http://").parse().unwrap());
+    let authorization = format!("authorization: Bearer {}", server.token());
+    let mut evictions = || {
+        let text = scraper.request("admin", "GET /metrics", &[&authorization]).response().reply.ok();
+        harness::Metrics { text }.sum("linguine_evictions_total", &[])
+    };
+    assert_eq!(evictions(), 0.0);
+
+    gateway.set_limit("nofile", "3");
+    wait_until("the idle noodle to make way", || {
+        call("cold").assert_outcome(503, "overloaded");
+        evictions() > 0.0
+    });
+    gateway.set_limit("nofile", &usual);
+    assert_eq!([call("cold").ok(), call("p2").ok()], ["hello"; 2]);
+}
+
+#[test]
+fn a_server_that_starts_on_a_full_disk_says_so_and_serves_once_there_is_room() {
+    let folder = tempfile::tempdir().unwrap();
+    // Writes fail past this size, as they would on a full disk. The log fits, and SQLite's files don't.
+    let mut serve = Command::new("prlimit");
+    serve.arg("--fsize=8192:").arg(harness::binary()).env_clear().current_dir(&folder);
+    serve.args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--data", "data"]);
+    let mut server = Running::spawn(&mut serve, &folder.path().join("output"));
+    wait_until("the cause", || server.output().contains("free some space"));
+    assert!(!server.output().contains("Serving"));
+    server.process().set_limit("fsize", "unlimited");
+    server.wait_for_line("Serving functions at ");
+}
+
+#[test]
+fn the_kernel_kills_noodles_before_the_gateway_when_the_machines_memory_runs_out() {
+    let server = Server::start();
+    let score = |process: Process| process.read("oom_score_adj").trim().parse::<i32>().unwrap();
+    let noodle = wait_for("a spare", || server.noodles().pop());
+    assert_eq!(score(noodle), 1000.min(score(server.process()) + 500));
 }
 
 #[test]

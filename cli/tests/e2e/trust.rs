@@ -3,8 +3,11 @@
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use harness::{Builder, Guest, Method, Process, Reply, Server, wait_for, wait_until, wat_component};
+use harness::{Builder, Guest, Method, Process, Reply, Running, Server, Signal, wait_for, wait_until, wat_component};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
 use crate::escape;
 
@@ -13,10 +16,10 @@ fn is_root() -> bool {
 }
 
 /// Runs `test` on a server of the current user's and, if that is root, on one of an ordinary user's.
-fn as_each_user(builder: Builder, test: impl Fn(&Server)) {
-    test(&builder.clone().start());
+fn as_each_user(builder: Builder, test: impl Fn(&mut Server)) {
+    test(&mut builder.clone().start());
     if is_root() {
-        test(&builder.user(54321).start());
+        test(&mut builder.unprivileged().start());
     }
 }
 
@@ -81,6 +84,84 @@ fn workers_and_noodles_have_no_privilege_and_noodles_are_filtered() {
             // The kernel gives these files to root when a process can't be dumped or traced.
             assert_eq!(memory.unwrap().uid(), 0);
         }
+    });
+}
+
+#[test]
+fn without_seccomp_the_server_refuses_to_start() {
+    as_each_user(Server::builder(), |server| {
+        // This server only lends its user, its folder and its copy of the binary.
+        let (user, binary) = (server.process().user(), fs::read_link(format!("/proc/{}/exe", server.process().pid())));
+        let mut serve = Command::new(binary.unwrap());
+        serve.args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--data", "refused"]);
+        serve.env_clear().current_dir(server.folder()).uid(user);
+
+        let (missing, rules) = (SeccompAction::Errno(libc::ENOSYS as u32), [(libc::SYS_seccomp, vec![])].into());
+        let filter = SeccompFilter::new(rules, SeccompAction::Allow, missing, TargetArch::x86_64).unwrap();
+        // A filter binds only the thread that enters it, and what that starts.
+        let spawn = || {
+            seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+            Running::spawn(&mut serve, &server.folder().join("refusal"))
+        };
+        let mut refusing = std::thread::scope(|scope| scope.spawn(spawn).join().unwrap());
+        let (status, output) = (refusing.wait_for_exit(), refusing.output());
+        assert!(status.code() == Some(1) && output.contains("noodles need seccomp") && !output.contains("Serving"));
+    });
+}
+
+#[test]
+fn every_thread_of_a_compiler_is_confined_and_limited() {
+    let limits = "[limits]\ncompile_time = '77s'\ncompile_memory = '1GiB'";
+    as_each_user(Server::builder().cold().config(limits).env("PLANTED", "in-the-environment"), |server| {
+        let (gateway, component) = (server.process(), Guest::P2.path());
+        std::thread::scope(|scope| {
+            let deploy = scope.spawn(|| server.try_deploy(&component, "p2", &[]));
+            let is_confined = |child: &Process| child.name().contains("compil") && filters(*child) > filters(gateway);
+            let compiler = wait_for("a filtered compiler", || gateway.children().into_iter().find(is_confined));
+            compiler.signal(Signal::STOP);
+            let threads: Vec<_> = compiler.of_each_thread("status").collect();
+            let limits = ["Max cpu time", "Max data size", "Max file size"].map(|name| compiler.limit(name));
+            let (environment, descriptors) = (compiler.read("environ"), compiler.descriptors());
+            compiler.signal(Signal::KILL);
+            deploy.join().unwrap().fails_with("compiler was stopped");
+
+            assert_eq!(limits, ["77", "1073741824", "1073741824"]);
+            assert!(threads.len() > 1 && descriptors <= 3 && !environment.contains("PLANTED"));
+            let filtered = format!("Seccomp_filters:\t{}\n", filters(gateway) + 1);
+            for status in threads {
+                let lines = [filtered.as_str(), "CapPrm:\t0000000000000000", "NoNewPrivs:\t1"];
+                assert!(lines.iter().all(|line| status.contains(line)) && !status.contains("Uid:\t0\t"), "{status}");
+            }
+        });
+    });
+}
+
+#[test]
+fn a_compiler_that_runs_out_of_memory_fails_only_its_own_deploy() {
+    let server = Server::builder().config("[limits]\ncompile_memory = '128MiB'").start();
+    let with_body = |body: &str| {
+        let run = format!(r#"(func (export "run") (param i64) (result i64) {body} (i64.const 7))"#);
+        wat_component("sized", "", &format!(r#"(memory (export "memory") 1) {run}"#))
+    };
+    let huge = with_body(&"(if (i32.load (i32.const 0)) (then (drop (memory.grow (i32.const 1)))))".repeat(100_000));
+    server.try_deploy(with_body(""), "app", &[]).ok();
+    server.try_deploy(huge, "app", &[]).fails_with("128 MiB of memory");
+    assert_eq!(server.get("app", "/").number(), 7);
+}
+
+#[test]
+fn code_compiled_for_another_engine_or_cpu_is_never_run() {
+    as_each_user(Server::builder().cold(), |server| {
+        let artifact = escape::deploy(server, "app", &[], &[&[0x31, 0xc0, 0xb0, 7], escape::RETURN]);
+        assert_eq!(server.get("app", "/").number(), 7);
+        let name = artifact.file_stem().unwrap().to_str().unwrap();
+        let (component, engine) = name.split_once('-').unwrap();
+        assert_eq!(server.cli(&["versions", "app", "--json"]).json()[0]["component"], component);
+        server.stop(Signal::TERM);
+        fs::rename(&artifact, artifact.with_file_name(format!("{component}-{}.cwasm", "0".repeat(engine.len()))))
+            .unwrap();
+        server.start_again();
+        assert_eq!(server.get("app", "/").number(), 0);
     });
 }
 
@@ -155,6 +236,44 @@ fn a_forbidden_system_call_kills_the_noodle_and_quarantines_its_version() {
 }
 
 #[test]
+fn a_noodle_can_make_no_code_even_if_it_instantiates_in_every_call() {
+    as_each_user(Server::builder(), |server| {
+        // `mprotect(rdi, 4096, access)`
+        let protect = |access| [&[0xbe, 0, 0x10, 0, 0, 0xba, access, 0, 0, 0][..], &escape::system_call(10)].concat();
+        let (read, execute) = (protect(1), protect(5));
+        escape::deploy_seeded(server, "reads", &[&read, &[0xb0, 7], escape::RETURN]);
+        assert_eq!([server.get("reads", "/").number(), server.get("reads", "/").number()], [7, 7]);
+        escape::deploy_seeded(server, "seeded", &[&execute, escape::RETURN]);
+        escape::deploy(server, "plain", &[], &[&execute, escape::RETURN]);
+        for function in ["seeded", "plain"] {
+            server.get(function, "/").assert_outcome(502, "crashed");
+            server.wait_for_log(function, "forbidden system call");
+        }
+    });
+}
+
+#[test]
+fn a_noodle_that_gets_round_its_memory_limit_is_caught_by_the_kernels_count() {
+    as_each_user(Server::builder(), |server| {
+        let round = [
+            // `add rdi, 1 MiB`; `mprotect(rdi, 1 MiB, READ | WRITE)`
+            &[0x48, 0x81, 0xc7, 0, 0, 0x10, 0, 0xbe, 0, 0, 0x10, 0, 0xba, 3, 0, 0, 0][..],
+            &escape::system_call(10),
+            // Fill it with `rep stosb`, and make it read-only, so that the data limit forgets it.
+            &[0x89, 0xf1, 0x57, 0xb0, 1, 0xf3, 0xaa, 0x5f, 0xb2, 1],
+            &escape::system_call(10),
+        ]
+        .concat();
+        // `mov ebx, 544`, and after each round `dec ebx; jnz`.
+        let (count, repeat) = ([0xbb, 0x20, 2, 0, 0], [0xff, 0xcb, 0x75, (round.len() as u8 + 4).wrapping_neg()]);
+        let limits = ["--memory", "4MiB", "--cpu", "30s", "--wall", "80s"];
+        escape::deploy(server, "hoards", &limits, &[&count, &round, &repeat, escape::SPIN]);
+        server.get("hoards", "/").assert_outcome(502, "crashed");
+        server.wait_for_log("hoards", "more memory than its limit");
+    });
+}
+
+#[test]
 fn a_noodle_that_stops_its_timer_is_killed_and_billed_what_the_kernel_counted() {
     as_each_user(Server::builder(), |server| {
         // `push 0` four times; `mov rdx, rsp`; zero `edi`, `esi` and `r10d`; then `timer_settime`.
@@ -172,53 +291,56 @@ fn a_noodle_that_stops_its_timer_is_killed_and_billed_what_the_kernel_counted() 
 
 #[test]
 fn an_escaped_guest_cannot_multiply_through_orbits() {
-    let server = Server::start();
-    // In a loop, and in every child too: `clone(CLONE_PARENT | SIGCHLD, 0)`.
-    let arguments = [0xbf, 0x11, 0x80, 0, 0, 0x31, 0xf6];
-    escape::deploy(
-        &server,
-        "bomb",
-        &["--cpu", "300ms", "--wall", "1s"],
-        &[&arguments, &escape::system_call(56), &[0xeb, 0xf0]],
-    );
-    let known = |server: &Server| server.noodles().len();
-    let spares = wait_for("the spares", || Some(known(&server)).filter(|count| *count >= 2));
-    std::thread::scope(|scope| {
-        let call = scope.spawn(|| server.get("bomb", "/"));
-        while !call.is_finished() {
-            // Spares being replaced, the call's noodle, one kept warm beside it, and one orbit.
-            assert!(known(&server) <= 2 * spares + 3);
-        }
-        assert!(call.join().unwrap().outcome().is_some());
-    });
-    server.cli(&["delete", "bomb"]).ok();
-    wait_until("only spares to be left", || {
-        server.noodles().into_iter().all(|noodle| filters(noodle) <= filters(server.process().children()[0]) + 1)
+    as_each_user(Server::builder(), |server| {
+        // In a loop, and in every child too: `clone(CLONE_PARENT | SIGCHLD, 0)`.
+        let arguments = [0xbf, 0x11, 0x80, 0, 0, 0x31, 0xf6];
+        escape::deploy(
+            server,
+            "bomb",
+            &["--cpu", "300ms", "--wall", "1s"],
+            &[&arguments, &escape::system_call(56), &[0xeb, 0xf0]],
+        );
+        let known = |server: &Server| server.noodles().len();
+        let spares = wait_for("the spares", || Some(known(server)).filter(|count| *count >= 2));
+        std::thread::scope(|scope| {
+            let call = scope.spawn(|| server.get("bomb", "/"));
+            while !call.is_finished() {
+                // Spares being replaced, the call's noodle, one kept warm beside it, and one orbit.
+                assert!(known(server) <= 2 * spares + 3);
+            }
+            assert!(call.join().unwrap().outcome().is_some());
+        });
+        server.cli(&["delete", "bomb"]).ok();
+        wait_until("only spares to be left", || {
+            server.noodles().into_iter().all(|noodle| filters(noodle) <= filters(server.process().children()[0]) + 1)
+        });
     });
 }
 
 #[test]
 fn nonsense_in_a_noodles_shared_memory_ends_that_noodle_and_nothing_else() {
-    let server = Server::builder().guest(Guest::P2).start();
-    let gateway = File::options().read(true).write(true).open(format!("/proc/{}/mem", server.process().pid())).unwrap();
-    for (round, byte) in [0xff, 0x08, 0xa5].into_iter().enumerate() {
-        let (name, marker) = (format!("liar{round}"), format!("/work?ms=60000&round={round}"));
-        server.deploy(Guest::P2, &name, &[]);
-        std::thread::scope(|scope| {
-            let call = scope.spawn(|| server.get(&name, &marker));
-            server.wait_for_log(&name, "started");
-            // The gateway's view of the memory is the noodle's too, and this one can be reached without being root.
-            let holds_call = |(range, name): &(Range<u64>, String)| {
-                let mut start = [0; 8192];
-                name.starts_with("/memfd:")
-                    && gateway.read_exact_at(&mut start, range.start).is_ok()
-                    && String::from_utf8_lossy(&start).contains(&marker)
-            };
-            let (channel, _) = mappings(server.process()).into_iter().find(holds_call).unwrap();
-            gateway.write_all_at(&vec![byte; (channel.end - channel.start) as usize], channel.start).unwrap();
-            assert!(call.join().unwrap().outcome().is_some());
-        });
-        assert_eq!(server.get("p2", "/").ok(), "hello");
-        assert_eq!(server.metrics().sum("linguine_noodle_crashes_total", &[]), round as f64 + 1.0);
-    }
+    as_each_user(Server::builder().guest(Guest::P2), |server| {
+        let gateway =
+            File::options().read(true).write(true).open(format!("/proc/{}/mem", server.process().pid())).unwrap();
+        for (round, byte) in [0xff, 0x08, 0xa5].into_iter().enumerate() {
+            let (name, marker) = (format!("liar{round}"), format!("/work?ms=60000&round={round}"));
+            server.deploy(Guest::P2, &name, &[]);
+            std::thread::scope(|scope| {
+                let call = scope.spawn(|| server.get(&name, &marker));
+                server.wait_for_log(&name, "started");
+                // The gateway's view of the memory is the noodle's too, and this one can be reached without being root.
+                let holds_call = |(range, name): &(Range<u64>, String)| {
+                    let mut start = [0; 8192];
+                    name.starts_with("/memfd:")
+                        && gateway.read_exact_at(&mut start, range.start).is_ok()
+                        && String::from_utf8_lossy(&start).contains(&marker)
+                };
+                let (channel, _) = mappings(server.process()).into_iter().find(holds_call).unwrap();
+                gateway.write_all_at(&vec![byte; (channel.end - channel.start) as usize], channel.start).unwrap();
+                assert!(call.join().unwrap().outcome().is_some());
+            });
+            assert_eq!(server.get("p2", "/").ok(), "hello");
+            assert_eq!(server.metrics().sum("linguine_noodle_crashes_total", &[]), round as f64 + 1.0);
+        }
+    });
 }

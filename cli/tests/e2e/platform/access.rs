@@ -10,6 +10,12 @@ use super::{answer, column, deploy, files, holds, project};
 
 on_both_stores![no_route_serves_another_tenants_token_or_none, tokens_are_kept_hashed_and_stop_working_when_revoked,];
 
+#[test]
+fn an_ordinary_users_server_guards_its_routes_and_tokens_too() {
+    no_route_serves_another_tenants_token_or_none(Server::builder().unprivileged());
+    tokens_are_kept_hashed_and_stop_working_when_revoked(Server::builder().unprivileged());
+}
+
 /// The method and path of every operation in the API's description.
 fn operations(server: &Server) -> Vec<(Method, String)> {
     let description = Reply::to(server.admin(Method::GET, "/api/v1/openapi.json").bearer_auth(server.token())).json();

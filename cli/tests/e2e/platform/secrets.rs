@@ -8,6 +8,11 @@ use super::{cli_with_input, column, files, holds};
 
 on_both_stores![a_secret_reaches_its_own_function_at_once_and_is_never_shown];
 
+#[test]
+fn an_ordinary_users_server_guards_its_secrets_too() {
+    a_secret_reaches_its_own_function_at_once_and_is_never_shown(Server::builder().unprivileged());
+}
+
 fn a_secret_reaches_its_own_function_at_once_and_is_never_shown(server: Builder) {
     let mut server = server.start();
     server.deploy(Guest::P2, "app", &["--env", "KEY=plain"]);

@@ -53,6 +53,11 @@ fn every_uncaught_error_is_logged_with_its_message_file_and_line() {
 }
 
 #[test]
+fn sound_rollbacks_pass_their_audits() {
+    assert_passes_audits(&serve(), "js", &["/random", "/throw", "/text-streams", "/lazy"]);
+}
+
+#[test]
 fn buckets_hold_text_json_and_bytes() {
     let expected = json!({
         "values": ["é", { "a": 1 }, null],

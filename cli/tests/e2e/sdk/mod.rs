@@ -123,6 +123,19 @@ fn assert_random(server: &Server, function: &str, first: usize) {
     }
 }
 
+/// Checks that a noodle passes two audits, the second of which must find the first one's digest.
+fn assert_passes_audits(server: &Server, function: &str, varied: &[&str]) {
+    // One connection stays on one noodle. An interpreter is slow, so most calls are the cheapest.
+    let (mut client, mut targets) = (server.connect(), varied.iter().copied().chain(["/warmed"; 30]).cycle());
+    harness::wait_until("two audits", || {
+        for target in targets.by_ref().take(130) {
+            assert!(client.request(function, &format!("GET {target}"), &[]).response().whole);
+        }
+        server.metrics().sum("linguine_rollback_audits_total", &[]) >= 2.0
+    });
+    assert_eq!(server.metrics().sum("linguine_rollback_audit_failures_total", &[]), 0.0);
+}
+
 /// Checks that a body far larger than any buffer, with every byte value in it, comes back from `/echo`.
 fn assert_echoes(server: &Server, function: &str) {
     let body: Vec<u8> = (0..1_000_003u32).map(|i| (i % 257) as u8).collect();

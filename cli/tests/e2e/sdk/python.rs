@@ -61,6 +61,11 @@ fn an_uncaught_error_is_logged_with_its_message_file_and_line() {
 }
 
 #[test]
+fn sound_rollbacks_pass_their_audits() {
+    assert_passes_audits(&serve(&[]), "python", &["/random", "/throw", "/page?name=a", "/files"]);
+}
+
+#[test]
 fn requests_urllib_and_fetch_go_through_outbound_http() {
     let (server, upstream) = (serve(&[]), Upstream::start());
     assert_eq!(server.post("python", "/fetch", upstream.url.clone()).json(), json!(["requests", "urllib", "fetch"]));
