@@ -96,6 +96,15 @@ pub(crate) fn die_first_for_memory() -> io::Result<()> {
     std::fs::write(SCORE, (inherited + 500).min(1000).to_string())
 }
 
+/// Has a fault end the process at once. A handler that meets a fault which isn't its own removes itself and returns, so
+/// under a filter that fails the removal, the fault would repeat for ever. There, `abort` ends in a fault too.
+pub fn die_of_faults() {
+    for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE] {
+        // SAFETY: the default action runs no code.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
+
 /// The bytes of private memory and page tables that the kernel counts for a process, or `None` once it is gone.
 pub fn memory_of(pid: u32) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;

@@ -24,6 +24,7 @@ pub fn run() -> Result<i32> {
     process::die_with_parent()?;
     // The engine starts its threads on first use, and under the filter there can be no more.
     engines[0].precompile_module(EMPTY_MODULE)?;
+    process::die_of_faults();
     let sandbox = Sandbox::for_job()?;
     // Its output was in its memory first, so it is no larger.
     [Resource::Data, Resource::Fsize].into_iter().try_for_each(|resource| process::limit(resource, bytes))?;
