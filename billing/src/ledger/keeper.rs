@@ -1,6 +1,5 @@
 //! The ledger's own thread, which does all that may wait for the disk: syncing, sealing, and asking again for space.
 
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -62,7 +61,7 @@ fn sync(shared: &Shared, unsealed: &Unsealed) -> io::Result<()> {
     if length > synced {
         unsealed.file.sync_data()?;
         if synced == 0 {
-            File::open(&shared.dir)?.sync_all()?;
+            shared.folder.sync_all()?;
         }
         unsealed.synced.store(length, Ordering::Relaxed);
     }

@@ -45,6 +45,8 @@ pub struct Ledger {
 /// What the ledger, its writers and its keeper share.
 struct Shared {
     dir: PathBuf,
+    /// The same, kept open so that syncing it needs no free descriptor.
+    folder: File,
     frequency: Frequency,
     segments: Mutex<BTreeMap<SegmentId, Arc<Segment>>>,
     unsealed: Mutex<Vec<Arc<Unsealed>>>,
@@ -77,6 +79,7 @@ impl Ledger {
         let lock = lock(dir)?;
         let shared = Arc::new(Shared {
             dir: dir.to_owned(),
+            folder: File::open(dir)?,
             frequency: Frequency::measure(),
             segments: Mutex::default(),
             unsealed: Mutex::default(),
