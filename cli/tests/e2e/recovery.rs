@@ -175,7 +175,7 @@ fn running_out_of_processes_sheds_load_makes_way_and_recovers() {
         let mut call = server.connect();
         let head = call.request("p2", "GET /drip?n=2&ms=500000", &[]).head();
         if head.status != 200 {
-            break head.assert_outcome(503, "overloaded");
+            break call.body(head).reply.assert_outcome(503, "overloaded");
         }
         calls.push(call);
         assert!(calls.len() < 400, "the limit refuses nothing");

@@ -1,10 +1,11 @@
 //! What a noodle holds, and what happens when it runs native code. `isolation`'s own tests try each system call.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use harness::{Builder, Guest, Method, Process, Reply, Running, Server, Signal, wait_for, wait_until, wat_component};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
@@ -47,9 +48,9 @@ fn mappings(process: Process) -> Vec<(Range<u64>, String)> {
 }
 
 /// All that a process can read, but for the program's own files and pages that it has never touched.
-fn memory_of(process: Process) -> String {
+fn memory_of(process: Process) -> Vec<u8> {
     let open = |file| File::open(format!("/proc/{}/{file}", process.pid()));
-    let (Ok(memory), Ok(pagemap)) = (open("mem"), open("pagemap")) else { return String::new() };
+    let (Ok(memory), Ok(pagemap)) = (open("mem"), open("pagemap")) else { return Vec::new() };
     let (mut bytes, mut page) = (Vec::new(), [0; 4096]);
     for (range, name) in mappings(process) {
         let mut entries = vec![0; (range.end - range.start) as usize / 512];
@@ -59,11 +60,20 @@ fn memory_of(process: Process) -> String {
             // The top bits say: present, swapped, and a file's.
             let is_own = entry[7] & 0xc0 != 0 && entry[7] & 0x20 == 0;
             if (is_given || is_own) && memory.read_exact_at(&mut page, address).is_ok() && page != [0; 4096] {
-                bytes.extend(page);
+                bytes.extend_from_slice(&page);
             }
         }
     }
-    String::from_utf8_lossy(&bytes).into_owned()
+    bytes
+}
+
+/// Each occurrence of a marker, on a line. The tests aren't optimised, and would take a minute over this themselves.
+fn search(bytes: &[u8], markers: &[&str]) -> String {
+    let mut grep = Command::new("grep");
+    grep.args(["--text", "--only-matching", "--fixed-strings", "-e", &markers.join("\n")]).env("LC_ALL", "C");
+    let mut grep = grep.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    grep.stdin.take().unwrap().write_all(bytes).unwrap();
+    String::from_utf8(grep.wait_with_output().unwrap().stdout).unwrap()
 }
 
 #[test]
@@ -139,13 +149,14 @@ fn every_thread_of_a_compiler_is_confined_and_limited() {
 #[test]
 fn a_compiler_that_runs_out_of_memory_fails_only_its_own_deploy() {
     let server = Server::builder().config("[limits]\ncompile_memory = '128MiB'").start();
-    let with_body = |body: &str| {
-        let run = format!(r#"(func (export "run") (param i64) (result i64) {body} (i64.const 7))"#);
-        wat_component("sized", "", &format!(r#"(memory (export "memory") 1) {run}"#))
+    // The compiler makes an image of the memory up to its last byte of data, and copies that twice.
+    let with_data_at = |address: u32| {
+        let data = format!(r#"(data (i32.const 1024) "first") (data (i32.const {address}) "last")"#);
+        let run = r#"(func (export "run") (param i64) (result i64) (i64.const 7))"#;
+        wat_component("sized", "", &format!(r#"(memory (export "memory") 1000) {data} {run}"#))
     };
-    let huge = with_body(&"(if (i32.load (i32.const 0)) (then (drop (memory.grow (i32.const 1)))))".repeat(100_000));
-    server.try_deploy(with_body(""), "app", &[]).ok();
-    server.try_deploy(huge, "app", &[]).fails_with("128 MiB of memory");
+    server.try_deploy(with_data_at(2048), "app", &[]).ok();
+    server.try_deploy(with_data_at(60 << 20), "app", &[]).fails_with("128 MiB of memory");
     assert_eq!(server.get("app", "/").number(), 7);
 }
 
@@ -194,9 +205,11 @@ fn no_noodle_or_worker_holds_a_token_or_anything_of_another_function() {
             );
         }
         let planted = ["planted-data", "planted-name", "planted-secret", "planted-request"];
+        let operators = server.token();
+        let markers = [&planted[..], &[token.as_str(), operators.as_str()]].concat();
         let mut found_at_home = [false; 4];
         for process in processes {
-            let (memory, mapped) = (memory_of(process), mappings(process));
+            let (memory, mapped) = (search(&memory_of(process), &markers), mappings(process));
             let links = fs::read_dir(format!("/proc/{}/fd", process.pid())).into_iter().flatten();
             let held: Vec<_> = links
                 .flatten()
@@ -209,7 +222,7 @@ fn no_noodle_or_worker_holds_a_token_or_anything_of_another_function() {
             files.dedup();
             assert!(files.len() <= 1 && files.iter().all(|name| name.ends_with(".cwasm")), "{files:?}");
 
-            assert!(!memory.contains(&token) && !memory.contains(&server.token()));
+            assert!(!memory.contains(&token) && !memory.contains(&operators));
             let is_victims = files.iter().any(|name| name.contains("/victim/"));
             for (marker, found) in planted.iter().zip(&mut found_at_home).filter(|(marker, _)| memory.contains(*marker))
             {
