@@ -85,11 +85,13 @@ struct Stock {
 
 impl Workers {
     pub fn start(count: usize) -> anyhow::Result<Workers> {
+        // These come first, since dropping a runtime inside the caller's would be a panic.
+        let started = (0..count).map(|_| Worker::start()).collect::<anyhow::Result<Vec<Worker>>>()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (stopping, keepers, mut workers) = (CancellationToken::new(), TaskTracker::new(), Vec::new());
-        for _ in 0..count {
+        for worker in started {
             let (sender, errands) = mpsc::unbounded_channel();
-            keepers.spawn_on(keep(Worker::start()?, errands, stopping.clone()), runtime.handle());
+            keepers.spawn_on(keep(worker, errands, stopping.clone()), runtime.handle());
             workers.push(sender);
         }
         let stock =
