@@ -31,7 +31,10 @@ pub fn run_if_child() {
     };
     // For `ps` and `top`, which would otherwise show `exe`.
     let _ = rustix::thread::set_name(name);
-    let result = job();
+    let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+    // SAFETY: nothing has opened a descriptor yet. Any others are what the server was itself started with.
+    let closed = unsafe { isolation::process::close_all_but(&standard) };
+    let result = closed.map_err(anyhow::Error::from).and_then(|()| job());
     isolation::process::exit(result.unwrap_or_else(|error| {
         eprintln!("{error:#}");
         1

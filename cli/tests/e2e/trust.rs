@@ -136,7 +136,9 @@ fn every_thread_of_a_compiler_is_confined_and_limited() {
             deploy.join().unwrap().fails_with("compiler was stopped");
 
             assert_eq!(limits, ["77", "1073741824", "1073741824"]);
-            assert!(threads.len() > 1 && descriptors <= 3 && !environment.contains("PLANTED"));
+            assert!(descriptors <= 3, "it holds {descriptors} descriptors");
+            assert!(!environment.contains("PLANTED"));
+            assert!(threads.len() > 1);
             let filtered = format!("Seccomp_filters:\t{}\n", filters(gateway) + 1);
             for status in threads {
                 let lines = [filtered.as_str(), "CapPrm:\t0000000000000000", "NoNewPrivs:\t1"];
