@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use harness::Guest;
+use harness::{Guest, Server};
 
 use crate::Bench;
 use crate::functions::serving_probe;
@@ -20,13 +20,7 @@ pub fn buckets_and_calls(bench: &Bench) -> Vec<Row> {
     fs::write(server.folder().join("linguine.toml"), manifest).unwrap();
     server.cli(&["deploy", "."]).ok();
 
-    const READS: f64 = 100_000.0;
-    server.get("storage", "/set?bucket=cache&key=warm&value=0123456789abcdef").ok();
-    let [read] = bench.alternately([()], |()| {
-        let times = server.get("storage", &format!("/time-get?bucket=cache&key=warm&times={READS}")).ok();
-        let (reads, empty_calls) = times.split_once('\n').unwrap();
-        (reads.parse::<f64>().unwrap() - empty_calls.parse::<f64>().unwrap()) / READS / 1e3
-    });
+    let [read, empty] = warm_read_and_empty_call(bench, &server);
 
     let ours = Endpoint::on(&server, "caller");
     let outbound = format!("/fetch?url={url}/");
@@ -35,7 +29,8 @@ pub fn buckets_and_calls(bench: &Bench) -> Vec<Row> {
     let [direct, internal, outbound, peers] =
         bench.alternately(calls, |(endpoint, target)| endpoint.wrk(target, 1, 1).median_us);
     vec![
-        Row::new("Reading a warm key, over an empty host call", read, "µs").goal(Goal::AtMost(1.0)),
+        Row::new("Reading a warm key", read, "µs").beside("an empty host call", empty),
+        Row::new("Reading a warm key, over an empty host call", read - empty, "µs").goal(Goal::AtMost(1.0)),
         Row::new("Added by calling another function", internal - direct, "µs")
             .beside("that call over HTTP", direct)
             .goal(Goal::RatioAtMost(1.0))
@@ -44,4 +39,21 @@ pub fn buckets_and_calls(bench: &Bench) -> Vec<Row> {
             .beside(WASMTIME, peers)
             .errors(ours.errors(), peer.endpoint.errors()),
     ]
+}
+
+/// The microseconds of each. The empty call reads a response's status: like a read, it is a method of a handle, and
+/// it makes no system call.
+fn warm_read_and_empty_call(bench: &Bench, server: &Server) -> [f64; 2] {
+    const TIMES: f64 = 100_000.0;
+    const VALUE: &str = "0123456789abcdef";
+    server.get("storage", &format!("/set?bucket=cache&key=warm&value={VALUE}")).ok();
+    assert_eq!(server.get("storage", "/get?bucket=cache&key=warm").ok(), VALUE);
+    let trips = || server.metrics().sum("linguine_bucket_requests_total", &[]);
+    let before = trips();
+    let micros = bench.alternately([0, 1], |&line| {
+        let nanos = server.get("storage", &format!("/time-get?bucket=cache&key=warm&times={TIMES}")).ok();
+        nanos.lines().nth(line).unwrap().parse::<f64>().unwrap() / TIMES / 1e3
+    });
+    assert_eq!(trips(), before, "the key was not warm");
+    micros
 }

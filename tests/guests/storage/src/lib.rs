@@ -65,11 +65,12 @@ fn with_bucket(bucket: &store::Bucket, route: &str, query: &Query) -> Result<Opt
         })),
         "set-many" => done(batch::set_many(bucket, &keys.into_iter().zip(values).collect::<Vec<_>>())?),
         "delete-many" => done(batch::delete_many(bucket, &keys)?),
-        // Nanoseconds for `times` reads of a key, then for as many reads of the clock's resolution.
+        // Nanoseconds for `times` reads of a key, then for as many host calls that only return a field.
         "time-get" => {
             bucket.get(&key)?;
             let reads = time(times, || _ = bucket.get(&key));
-            list([reads, time(times, || _ = wasip2::clocks::monotonic_clock::resolution())])
+            let response = OutgoingResponse::new(Fields::new());
+            list([reads, time(times, || _ = response.status_code())])
         }
         _ => None,
     })
