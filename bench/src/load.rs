@@ -39,9 +39,18 @@ impl Endpoint {
         self.errors.load(Ordering::Relaxed)
     }
 
+    /// The same, after which the count starts again.
+    pub fn take_errors(&self) -> u64 {
+        self.errors.swap(0, Ordering::Relaxed)
+    }
+
+    pub fn add_errors(&self, count: u64) {
+        self.errors.fetch_add(count, Ordering::Relaxed);
+    }
+
     /// Counts an error unless `right`.
     pub fn expect(&self, right: bool) {
-        self.errors.fetch_add(u64::from(!right), Ordering::Relaxed);
+        self.add_errors(u64::from(!right));
     }
 
     /// Keeps `connections` busy with GETs, from one thread.
@@ -51,7 +60,7 @@ impl Endpoint {
         wrk.args(["-H", &format!("Host: {}.localhost", self.function)]);
         wrk.arg("-s").arg(harness::repository().join("bench/wrk.lua")).arg(format!("http://{}{target}", self.address));
         let load: Load = serde_json::from_str(harness::run(&mut wrk).ok().lines().last().unwrap()).unwrap();
-        self.errors.fetch_add(load.errors, Ordering::Relaxed);
+        self.add_errors(load.errors);
         load
     }
 
@@ -78,7 +87,19 @@ impl Caller<'_> {
 
     /// Calls another function of the same server.
     pub fn get_from(&mut self, function: &str, target: &str) -> Reply {
-        let response = self.connection.request(function, &format!("GET {target}"), &[]).response();
+        self.connection.request(function, &format!("GET {target}"), &[]);
+        self.reply()
+    }
+
+    pub fn post_to(&mut self, function: &str, target: &str, content_type: &str, body: &[u8]) -> Reply {
+        let (content_type, length) =
+            (format!("content-type: {content_type}"), format!("content-length: {}", body.len()));
+        self.connection.request(function, &format!("POST {target}"), &[&content_type, &length]).send(body);
+        self.reply()
+    }
+
+    fn reply(&mut self) -> Reply {
+        let response = self.connection.response();
         self.endpoint.expect(response.whole && response.reply.status == 200);
         response.reply
     }

@@ -4,9 +4,13 @@
 //! Machines differ and are noisy, so contenders run alternately, and each figure is a median of several rounds.
 #![deny(unsafe_code)]
 
+mod arrivals;
 mod corpus;
+mod dashboard;
 mod functions;
+mod h2load;
 mod in_process;
+mod ledger;
 mod load;
 mod peers;
 mod report;
@@ -36,7 +40,7 @@ pub struct Bench {
     /// Short runs and few functions: enough to try a change, too noisy to quote
     #[arg(long)]
     quick: bool,
-    /// In T3, T11 and the check of the corpus, only these functions
+    /// In T3, T11, wide and the check of the corpus, only these functions
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// In T12, T13 and T16, deploy one component under many names, and save compiling thousands

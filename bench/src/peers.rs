@@ -13,6 +13,9 @@ use tokio::runtime::Runtime;
 use crate::load::Endpoint;
 
 pub const WASMTIME: &str = "wasmtime serve";
+/// The note for a figure of JavaScript or Python.
+pub const SLOW_RESET: &str = "Release 48.0.8 of the wasmtime command resets large memories more slowly than the 48.0.12 \
+    library does, which flatters linguine. T5 compares with the library.";
 
 /// A fresh instance for each request, as fast as it can be made.
 const TUNED: &str = "-S cli --max-instance-reuse-count 1 --max-instance-concurrent-reuse-count 1 \
@@ -86,11 +89,15 @@ pub struct Floor {
 
 impl Floor {
     pub fn start() -> Floor {
+        Floor::serving(axum::Router::new().fallback(async || "hello\n"))
+    }
+
+    pub fn serving(router: axum::Router) -> Floor {
         let runtime = Runtime::new().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let endpoint = Endpoint::new(listener.local_addr().unwrap(), "floor");
         let listener = listener.tap_io(|stream| stream.set_nodelay(true).unwrap());
-        runtime.spawn(axum::serve(listener, axum::Router::new().fallback(async || "hello\n")).into_future());
+        runtime.spawn(axum::serve(listener, router).into_future());
         Floor { endpoint, _runtime: runtime }
     }
 }

@@ -1,6 +1,8 @@
 //! Summaries of samples.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use harness::Process;
 
 /// The least sample that `fraction` of the samples don't exceed.
 pub fn quantile(samples: impl IntoIterator<Item = f64>, fraction: f64) -> f64 {
@@ -27,6 +29,11 @@ pub fn micros<T>(action: impl FnOnce() -> T) -> f64 {
     let start = Instant::now();
     std::hint::black_box(action());
     micros_since(start)
+}
+
+/// The CPU time that these processes have used so far.
+pub fn cpu_micros(processes: Vec<Process>) -> f64 {
+    processes.into_iter().map(Process::cpu_time).sum::<Duration>().as_secs_f64() * 1e6
 }
 
 #[test]

@@ -109,6 +109,14 @@ impl Process {
         self.bytes("smaps_rollup", "Pss_Anon") + self.bytes("smaps_rollup", "Pss_Shmem") + self.bytes("status", "VmPTE")
     }
 
+    /// The CPU time of the children that it has reaped, in whole ticks of 10 ms.
+    pub fn reaped_cpu_time(self) -> Duration {
+        let stat = self.read("stat");
+        // `cutime` and `cstime`, counted from the end of the name, which may hold spaces.
+        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(13).take(2);
+        fields.map(|ticks| Duration::from_millis(10) * ticks.parse::<u32>().unwrap()).sum()
+    }
+
     /// The time that its present threads have spent on a CPU.
     pub fn cpu_time(self) -> Duration {
         let nanoseconds = self.of_each_thread("schedstat").filter_map(|line| line.split(' ').next()?.parse().ok());

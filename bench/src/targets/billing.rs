@@ -3,15 +3,17 @@
 use std::hint::black_box;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use billing::{Cycles, Frequency, Ids, InvocationId, Ledger, Meter, Record, Side, Tally};
-use harness::{Process, Server, Signal};
+use billing::{Frequency, Ledger, Meter, Side, Tally};
+use harness::Server;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::functions::{serving_probe, spin_for};
+use crate::ledger::{backfill, fill, total};
 use crate::load::Endpoint;
 use crate::report::{Goal, Row};
+use crate::stats::cpu_micros;
 use crate::{Bench, stats};
 
 pub fn costs_and_accuracy(bench: &Bench) -> Vec<Row> {
@@ -27,48 +29,6 @@ fn meter_switch(bench: &Bench) -> Row {
         stats::micros(|| sides.for_each(|side| black_box(&mut meter).switch(side))) * 1e3 / SWITCHES as f64
     });
     Row::new("A meter switch", nanos, "ns").goal(Goal::AtMost(25.0))
-}
-
-/// Writes a record for each of `functions`, `batch` to a flush, over the last `span` of time. Returns the first's id.
-fn fill<'a>(
-    ledger: &Ledger,
-    functions: impl ExactSizeIterator<Item = &'a str>,
-    batch: usize,
-    span: Duration,
-) -> InvocationId {
-    let start = (SystemTime::UNIX_EPOCH.elapsed().unwrap() - span).as_nanos() as u64;
-    let step = span.as_nanos() as u64 / functions.len() as u64;
-    let (mut writer, mut ids, mut first) = (ledger.writer(), Ids::new(), None);
-    let typical = Record {
-        tenant: "default",
-        version: 1,
-        status: 200,
-        guest_cycles: Cycles(900),
-        host_cycles: Cycles(14_000),
-        wall_ns: 400_000,
-        queued_ns: 300_000,
-        memory_bytes: 1 << 20,
-        bytes_out: 13,
-        ..Record::default()
-    };
-    for (index, function) in functions.enumerate() {
-        let time = start + index as u64 * step;
-        let id = ids.next(time);
-        first.get_or_insert(id);
-        writer.push(&Record { id, time, function, ..typical });
-        if index % batch == 0 {
-            writer.flush().unwrap();
-        }
-    }
-    first.unwrap()
-}
-
-fn cpu_micros(processes: Vec<Process>) -> f64 {
-    processes.into_iter().map(Process::cpu_time).sum::<Duration>().as_secs_f64() * 1e6
-}
-
-fn total(server: &Server, field: &str) -> f64 {
-    server.cli(&["usage", "--json"]).json().as_array().unwrap().iter().map(|row| row[field].as_f64().unwrap()).sum()
 }
 
 fn blocks_in(ledger: &Path) -> usize {
@@ -91,7 +51,7 @@ fn ledgers_share(bench: &Bench) -> [Row; 2] {
     let [micros] = bench.alternately([()], |()| {
         let folder = tempfile::tempdir().unwrap();
         let (ledger, before) = (Ledger::open(&folder).unwrap(), own_cpu());
-        fill(&ledger, std::iter::repeat_n("rust-hello", records), batch, Duration::from_secs(10));
+        fill(&ledger, std::iter::repeat_n(("default", "rust-hello"), records), batch, Duration::from_secs(10));
         ledger.tally(&mut Tally::default()).unwrap();
         ledger.sync().unwrap();
         (own_cpu() - before).as_secs_f64() * 1e6 / records as f64
@@ -144,22 +104,10 @@ fn against_the_kernel(bench: &Bench) -> Row {
 pub fn reports(bench: &Bench) -> Vec<Row> {
     let records = bench.size(10_000_000, 1_000_000);
     let mut server = Server::start();
-    server.stop(Signal::TERM);
     let names: Vec<_> = (0..1000).map(|number| format!("function-{number}")).collect();
     let functions = (0..records).map(|index| if index % 100_000 == 0 { "rare" } else { &names[index % names.len()] });
-    let ledger = Ledger::open(server.data().join("ledger")).unwrap();
-    let oldest = fill(&ledger, functions, 16, Duration::from_hours(24)).to_string();
-    drop(ledger);
-    let catching_up = stats::micros(|| {
-        server.start_again();
-        let mut counted = 0.0;
-        while counted < records as f64 {
-            let before = counted;
-            counted =
-                harness::wait_for("the roll-up", || Some(total(&server, "invocations")).filter(|now| *now > before));
-        }
-        assert_eq!(counted, records as f64);
-    });
+    let (oldest, catching_up) = backfill(&mut server, functions.map(|function| ("default", function)));
+    let oldest = oldest.to_string();
     let commands: [&[&str]; 7] = [
         &["invocations"],
         &["invocations", "rare"],

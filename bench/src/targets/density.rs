@@ -1,18 +1,17 @@
 //! T11 to T13 and T16: many functions on one machine.
 
-use std::fs;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use harness::{Guest, Process, Server, Signal, in_parallel};
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
+use rand::RngExt;
 
 use crate::Bench;
-use crate::functions::serving_probe;
+use crate::arrivals::Arrivals;
+use crate::functions::{Variants, serving_probe};
 use crate::load::Endpoint;
 use crate::report::{Goal, Row};
-use crate::stats::{median, micros, micros_since, quantile};
+use crate::stats::{median, micros, quantile};
 
 const MIB: f64 = (1 << 20) as f64;
 const TENANTS: usize = 10;
@@ -60,14 +59,12 @@ impl Fleet {
         let empty = server.memory();
         let is_readable = |process: &Process| !process.read("smaps_rollup").is_empty();
         assert!(server.process().children().iter().all(is_readable), "only root can read a noodle's use of memory");
-        let hello = fs::read(bench.component("rust-hello")).unwrap();
-        let at = hello.windows(6).position(|bytes| bytes == b"hello\n").expect("rust-hello has no greeting");
+        let variants = Variants::new(bench);
         let functions = in_parallel(TENANTS, |tenant| {
             let token = server.create_tenant(&format!("t{tenant}"), &[]);
             let file = server.folder().join(format!("t{tenant}.wasm"));
             let deploy = |index: usize| {
-                let greeting = format!("{:05}", if bench.copies { tenant } else { index });
-                fs::write(&file, [&hello[..at], greeting.as_bytes(), &hello[at + 5..]].concat()).unwrap();
+                let greeting = variants.write(if bench.copies { tenant } else { index }, &file);
                 server.cli_as(&token, &["deploy", file.to_str().unwrap(), "--name", &format!("f{index}")]).ok();
                 (format!("f{index}--t{tenant}"), greeting)
             };
@@ -126,28 +123,18 @@ pub fn crowds(bench: &Bench) -> Vec<Row> {
     rows
 }
 
-/// An open loop: latency counts from when a call was due, so a stall is charged to every call that it delays.
 fn called_at_random(bench: &Bench) -> Vec<Row> {
-    const CLIENTS: usize = 16;
-    const INTERVAL: Duration = Duration::from_millis(2);
     // The budget is for noodles. The gateway and the workers have the rest of 1.3 GiB.
     let (count, budget) = bench.size((5000, "1100MiB"), (200, "48MiB"));
     let fleet = Fleet::deploy(bench, count, &["--memory-budget", budget]);
     fleet.call_each();
-    let (start, calls) = (Instant::now(), bench.size(10_000, 1500));
-    let latencies = in_parallel(CLIENTS, |client| {
-        let (mut caller, mut random) = (fleet.endpoint.caller(), StdRng::seed_from_u64(client as u64));
-        let call = |turn: usize| {
-            let (function, greeting) = &fleet.functions[random.random_range(..count)];
-            let due = start + INTERVAL * turn as u32;
-            thread::sleep(due.saturating_duration_since(Instant::now()));
-            fleet.endpoint.expect(caller.get_from(function, "/").text() == *greeting);
-            micros_since(due) / 1e3
-        };
-        (client..calls).step_by(CLIENTS).map(call).collect::<Vec<_>>()
+    let arrivals = Arrivals { connections: 16, calls: bench.size(10_000, 1500), per_second: 500.0 };
+    let latencies = arrivals.send(&fleet.endpoint, |caller, random| {
+        let (function, greeting) = &fleet.functions[random.random_range(..count)];
+        caller.get_from(function, "/").text() == *greeting
     });
     vec![
-        fleet.row(bench, "functions at random, 500 calls/s, p99", quantile(latencies.concat(), 0.99), "ms", 10.0),
+        fleet.row(bench, "functions at random, 500 calls/s, p99", quantile(latencies, 0.99), "ms", 10.0),
         fleet.row(bench, "functions at random, all memory", fleet.server.memory() as f64 / MIB, "MiB", 1331.0),
     ]
 }

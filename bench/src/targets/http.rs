@@ -2,12 +2,10 @@
 
 use crate::Bench;
 use crate::load::{Endpoint, Load};
-use crate::peers::{Floor, Peer, WASMTIME};
+use crate::peers::{Floor, Peer, SLOW_RESET, WASMTIME};
 use crate::report::{Goal, Row};
 
 const CONNECTIONS: u32 = 64;
-const SLOW_RESET: &str = "Release 48.0.8 of the wasmtime command resets large memories more slowly than the 48.0.12 \
-    library does, which flatters linguine. T5 compares with the library.";
 
 pub fn hello_throughput(bench: &Bench) -> Vec<Row> {
     hello(bench, CONNECTIONS, |load| load.per_second, "throughput", "req/s", Goal::RatioAtLeast(3.0))

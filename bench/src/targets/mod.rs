@@ -3,6 +3,8 @@
 mod billing;
 mod bulk;
 mod capabilities;
+mod commands;
+mod costs;
 mod density;
 mod dispatch;
 mod http;
@@ -11,6 +13,7 @@ mod preemption;
 mod soak;
 mod store;
 mod time_isolation;
+mod wide;
 
 use crate::Bench;
 use crate::report::Row;
@@ -40,5 +43,8 @@ pub const ALL: &[(&str, Measure)] = &[
     ("T16", density::idle_cpu),
     ("start", store::start_with_many_functions),
     ("postgres", store::on_postgres),
+    ("wide", wide::real_work),
+    ("commands", commands::on_a_large_server),
+    ("costs", costs::of_running_it),
     ("soak", soak::soak),
 ];

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use harness::{Guest, Method, Postgres, Process, Reply, Server, Signal, in_parallel, wat_guest};
-use serde_json::json;
+use harness::{Guest, Postgres, Process, Server, Signal, wat_guest};
 
 use crate::Bench;
+use crate::functions::deploy_copies;
 use crate::load::Endpoint;
 use crate::report::{Goal, Row};
 
@@ -13,17 +13,9 @@ const CONNECTIONS: u32 = 64;
 const NO_SYNC: &str = "PostgreSQL ran on the same machine with fsync off, whereas SQLite synced each commit.";
 
 pub fn start_with_many_functions(bench: &Bench) -> Vec<Row> {
-    const CLIENTS: usize = 8;
     let count = bench.size(10_000, 1000);
     let mut server = Server::builder().cold().config("[limits]\nfunctions = 10000").start();
-    server.try_deploy(wat_guest("constant"), "f0", &[]).ok();
-    let deploy = json!({ "component": server.cli(&["versions", "f0", "--json"]).json()[0]["component"] });
-    in_parallel(CLIENTS, |client| {
-        for index in (client..count).step_by(CLIENTS) {
-            let request = server.admin(Method::POST, &format!("/api/v1/functions/f{index}/versions"));
-            assert_eq!(Reply::to(request.bearer_auth(server.token()).json(&deploy)).status, 201);
-        }
-    });
+    deploy_copies(&server, "default", &wat_guest("constant"), count);
     let [seconds] = bench.alternately([()], |()| {
         server.stop(Signal::TERM);
         let start = Instant::now();
