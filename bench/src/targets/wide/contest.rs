@@ -17,6 +17,8 @@ use crate::stats::{median, micros_since, quantile};
 
 /// What 10 MB of JSON needs in an interpreter.
 const LIMITS: [&str; 4] = ["--cpu", "10s", "--memory", "512MiB"];
+/// The peer's pool holds 1,000 of each by default, and one call takes several.
+const PEERS_ROOM: [&str; 4] = ["-O", "pooling-total-core-instances=100000", "-O", "pooling-total-tables=4000"];
 
 pub struct Contest<'a> {
     bench: &'a Bench,
@@ -28,7 +30,8 @@ pub struct Contest<'a> {
 impl<'a> Contest<'a> {
     pub fn start(bench: &'a Bench, name: &str) -> Contest<'a> {
         let server = bench.serving(name).args(LIMITS).config("[limits]\nfunctions = 2000").start();
-        Contest { bench, ours: Endpoint::on(&server, name), server, peer: Peer::wasmtime(&bench.component(name), &[]) }
+        let peer = Peer::wasmtime(&bench.component(name), &PEERS_ROOM);
+        Contest { bench, ours: Endpoint::on(&server, name), server, peer }
     }
 
     /// Also returns the slower contender's calls in a second.
