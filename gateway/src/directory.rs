@@ -1,7 +1,8 @@
 //! Which function a host name and a path reach. Looking up takes no lock.
 
 use crate::buckets;
-use crate::pool::{Pool, Version};
+use crate::pool::{Lane, Pool, Version};
+use crate::shard::Shard;
 use crate::tenant::Tenant;
 use crate::{Core, DEFAULT_TENANT, FunctionSpec, RouteSpec, TenantSpec};
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -61,25 +62,27 @@ impl Default for Directory {
 }
 
 impl Directory {
-    /// Finds the function for a request. `host` is in lower case, without a port.
-    pub fn find(&self, domain: &str, host: &str, path: &str) -> Option<Arc<Function>> {
+    /// Finds a request's lane on `shard`. `host` is in lower case, without a port.
+    pub fn find(&self, shard: &'static Shard, domain: &str, host: &str, path: &str) -> Option<Arc<Lane>> {
+        // The function is only borrowed, since every shard would write to its count of references.
+        let lane = |label: &str| Some(self.page(label).load().get(label)?.pick().lane(shard).clone());
         if let Some(label) = host.strip_suffix(domain).and_then(|rest| rest.strip_suffix('.')) {
             let label = label
                 .strip_suffix(DEFAULT_TENANT)
                 .and_then(|rest| rest.strip_suffix("--"))
                 .filter(|name| !name.contains("--"))
                 .unwrap_or(label);
-            return self.labelled(label);
+            return lane(label);
         }
         if let Some(prefixes) = self.routes.load().get(host) {
-            return self.labelled(&prefixes.iter().find(|(prefix, _)| is_under(path, prefix))?.1);
+            return lane(&prefixes.iter().find(|(prefix, _)| is_under(path, prefix))?.1);
         }
         // Any other name with a dot in it could be given to a tenant.
         let is_plain = host == domain
             || !host.contains('.')
             || host.starts_with('[')
             || host.parse::<std::net::Ipv4Addr>().is_ok();
-        self.labelled(self.sole_function.load().as_deref().filter(|_| is_plain)?)
+        lane(self.sole_function.load().as_deref().filter(|_| is_plain)?)
     }
 
     pub fn function(&self, tenant: &str, name: &str) -> Option<Arc<Function>> {

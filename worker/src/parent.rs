@@ -37,7 +37,9 @@ pub fn run() -> Result<i32> {
     // SAFETY: a worker has one thread. Without huge pages, cold starts are only slower.
     let _ = unsafe { isolation::move_code_to_huge_pages() };
     let runtime = Runtime::new()?;
+    // First using a thread-local allocates, which every call would repeat if it came after the snapshot.
     wasmtime::Engine::tls_eager_initialize();
+    let _ = tokio::runtime::Handle::try_current();
     rollback::prepare()?;
     sandbox::accept_loan()?;
     sandbox::confine()?;

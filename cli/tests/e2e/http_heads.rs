@@ -140,6 +140,18 @@ fn a_head_at_the_limits_passes_and_one_past_them_is_refused() {
 }
 
 #[test]
+fn a_request_may_have_a_hundred_headers() {
+    on_both(|server, function| {
+        let status = |beside_host: usize| {
+            let head =
+                format!("GET / HTTP/1.1\r\nhost: {function}.localhost\r\n{}\r\n", "x-a: b\r\n".repeat(beside_host));
+            server.connect().send(head).response().reply.status
+        };
+        assert_eq!([status(99), status(100)], [200, 431]);
+    });
+}
+
+#[test]
 fn http_1_0_and_http_2_reach_the_same_function() {
     on_both(|server, function| {
         let mut old = server.connect();

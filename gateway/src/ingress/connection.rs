@@ -27,6 +27,8 @@ const LOOKS: u32 = 4;
 /// The timeout once the server is stopping.
 const STOPPING_TIMEOUT: Duration = Duration::from_secs(1);
 const HTTP2_STREAMS: u32 = 1024;
+/// Joining this much and using `send` is cheaper than `writev`, which goes through the kernel's layer for files.
+const JOINED_BYTES: usize = 512;
 
 /// What a connection's requests and its watcher share.
 struct Shared {
@@ -81,7 +83,7 @@ where
         }
     });
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().max_headers(MAX_HEADERS).header_read_timeout(None);
+    builder.http1().header_read_timeout(None);
     // With room for the sizes that HTTP/2 adds to each field, so that the limit is linguine's to explain.
     let header_list = core.settings.header_bytes + core.settings.url_bytes + 64 * MAX_HEADERS;
     builder.http2().max_concurrent_streams(HTTP2_STREAMS).max_header_list_size(header_list as u32);
@@ -201,7 +203,14 @@ impl AsyncWrite for Socket {
         if self.shard.may_owe_records(self.opened) {
             return Poll::Ready(Err(io::Error::other("the ledger can't be written, so no response may end")));
         }
-        let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(context, slices));
+        let stream = Pin::new(&mut self.stream);
+        let written = if slices.iter().map(|slice| slice.len()).sum::<usize>() <= JOINED_BYTES {
+            let mut joined = [0; JOINED_BYTES];
+            let len = io::Write::write_vectored(&mut &mut joined[..], slices)?;
+            ready!(stream.poll_write(context, &joined[..len]))
+        } else {
+            ready!(stream.poll_write_vectored(context, slices))
+        };
         self.shared.has_written.store(true, Relaxed);
         Poll::Ready(written)
     }

@@ -27,8 +27,9 @@ use protocol::MAX_HEAD;
 use std::future::poll_fn;
 use std::sync::Arc;
 
-/// The most headers in a request. hyper clears room for this many at every request.
-const MAX_HEADERS: usize = 256;
+/// The most headers in a request. It is hyper's own limit: any other makes it allocate and clear 64 bytes for each
+/// possible header at every request.
+const MAX_HEADERS: usize = 100;
 
 /// Refuses limits under which a request's head might not fit in a frame.
 pub fn check_limits(settings: &Settings) -> anyhow::Result<()> {
@@ -62,8 +63,7 @@ async fn serve(
     if parts.uri.path_and_query().is_some_and(|target| target.as_str().len() > core.settings.url_bytes) {
         return reply::refusal(core, Outcome::TooLarge, Some(StatusCode::URI_TOO_LONG));
     }
-    let lane = core.directory.find(&core.settings.domain, &headers::host(authority), parts.uri.path());
-    let lane = lane.map(|function| function.pick().lane(shard).clone());
+    let lane = core.directory.find(shard, &core.settings.domain, &headers::host(authority), parts.uri.path());
     let relayed = client.behind(&core.settings.trusted_proxies, &parts.headers);
     invoke(core, lane, Caller::Client(relayed.as_ref().unwrap_or(client)), authority, &parts, body).await
 }

@@ -8,8 +8,9 @@ use std::cell::Cell;
 use std::io;
 use std::ops::Range;
 
-type Page = [u8; PAGE];
-static ZEROS: Page = [0; PAGE];
+type Line = [u64; 8];
+type Page = [Line; PAGE / size_of::<Line>()];
+static ZEROS: Page = [[0; _]; _];
 
 /// Up to this many hot pages, a fault opens one page, unless the call is writing its way through memory. Beyond, it
 /// opens ever more, which bounds both the faults of a large call and the mappings that the kernel splits a region into.
@@ -56,6 +57,7 @@ pub(super) struct Tracker {
     sweep: Cell<(usize, usize)>,
     faults: Cell<u64>,
     ticks: Cell<u64>,
+    has_avx2: bool,
 }
 
 impl Tracker {
@@ -83,6 +85,7 @@ impl Tracker {
             sweep: Cell::new((0, 0)),
             faults: Cell::new(0),
             ticks: Cell::new(0),
+            has_avx2: std::arch::is_x86_feature_detected!("avx2"),
         };
         // SAFETY: the room is this value's alone, and is never unmapped.
         unsafe {
@@ -140,8 +143,21 @@ impl Tracker {
     /// As [`super::Snapshot::roll_back`].
     #[inline(never)]
     pub(super) unsafe fn restore(&self) {
-        // SAFETY: the caller's promise.
-        self.hot().iter().for_each(|hot| unsafe { hot.restore() });
+        #[target_feature(enable = "avx2")]
+        unsafe fn with_wide_registers(pages: &[Hot]) {
+            for hot in pages {
+                // SAFETY: the caller's promise.
+                unsafe { hot.restore() };
+            }
+        }
+        // SAFETY: the caller's promise, and the processor has the instructions that are used.
+        unsafe {
+            if self.has_avx2 {
+                with_wide_registers(self.hot())
+            } else {
+                self.hot().iter().for_each(|hot| hot.restore())
+            }
+        }
     }
 
     /// Restores every hot page and protects it again, giving back the memory that it can.
@@ -161,7 +177,7 @@ impl Tracker {
             }
             for hot in run {
                 let zeroed = region.disposable && region.anonymous && hot.saved.is_null();
-                if !zeroed && !hot.is_unchanged() {
+                if !zeroed {
                     // SAFETY: the caller's promise.
                     unsafe { hot.restore() };
                 }
@@ -239,14 +255,18 @@ impl Tracker {
 }
 
 impl Hot {
+    /// Writes only the cache lines that differ. Most don't, and a line that is only read is cheaper to evict.
+    ///
     /// # Safety
     /// As [`super::Snapshot::roll_back`].
-    #[inline]
+    #[inline(always)]
     unsafe fn restore(&self) {
-        let page = self.address as *mut Page;
-        // SAFETY: a hot page is writable, and its saved copy lies elsewhere.
-        unsafe {
-            if self.saved.is_null() { page.write_bytes(0, 1) } else { page.copy_from_nonoverlapping(self.saved, 1) }
+        // SAFETY: a hot page is writable, its saved copy lies elsewhere, and nothing else runs.
+        let (page, saved) = unsafe { (&mut *(self.address as *mut Page), self.saved.as_ref().unwrap_or(&ZEROS)) };
+        for (line, saved) in page.iter_mut().zip(saved) {
+            if line.iter().zip(saved).fold(0, |bits, (now, then)| bits | (now ^ then)) != 0 {
+                *line = *saved;
+            }
         }
     }
 

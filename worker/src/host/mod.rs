@@ -31,6 +31,8 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 /// The versions under which wasmtime-wasi defines its interfaces. A guest's import of any compatible one finds them.
 const P2: &str = "0.2.12";
 const P3: &str = "0.3.0";
+/// The table has room for this many at the snapshot, so that most calls needn't grow it.
+const USUAL_RESOURCES: usize = 16;
 
 pub fn linker(engine: &Engine, flavour: Flavour) -> wasmtime::Result<Linker<Host>> {
     let mut linker = Linker::new(engine);
@@ -86,7 +88,7 @@ impl Host {
             load,
             wasi: wasi.build(),
             http: WasiHttpCtx::new(),
-            table: ResourceTable::new(),
+            table: ResourceTable::with_capacity(USUAL_RESOURCES),
             hooks: outbound::Hooks { left: load.limits.outbound_requests.saturating_add(1) },
             limiter: limiter::Limiter(load.limits.memory as usize),
         }
