@@ -16,6 +16,7 @@ mod compiler;
 mod directory;
 mod egress;
 mod ingress;
+mod machine;
 mod metrics;
 mod pool;
 mod settings;

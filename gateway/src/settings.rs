@@ -83,14 +83,13 @@ pub struct TlsFiles {
 impl Default for Settings {
     fn default() -> Self {
         let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-        let machine = rustix::system::sysinfo();
         Settings {
             listen: SocketAddr::from(([127, 0, 0, 1], 8080)),
             domain: "localhost".into(),
             workers: cores.min(MOST_WORKERS),
             threads: cores,
             quantum: Duration::from_micros(200),
-            memory_budget: machine.totalram * u64::from(machine.mem_unit) / 2,
+            memory_budget: crate::machine::memory() / 2,
             tls: None,
             allow_private: Vec::new(),
             own_listeners: Vec::new(),

@@ -79,7 +79,7 @@ pub struct Options {
     /// How long a call runs before it has to take turns [default: 200us]
     #[arg(long, env = "LINGUINE_QUANTUM", value_name = "TIME")]
     pub quantum: Option<Span>,
-    /// Memory of all noodles together; idle ones are evicted to stay under it [default: half of the machine's]
+    /// Memory of all noodles together; idle ones are evicted to stay under it [default: half of the machine's, or of the cgroup's]
     #[arg(long, env = "LINGUINE_MEMORY_BUDGET", value_name = "SIZE")]
     #[serde(alias = "memory-budget")]
     pub memory_budget: Option<Size>,
