@@ -22,7 +22,9 @@ where
     if body.is_end_stream() {
         return None;
     }
-    let is_small = body.size_hint().exact().is_some_and(|len| len <= INLINE_BODY as u64);
+    let small = body.size_hint().exact().filter(|len| *len <= INLINE_BODY as u64);
+    let is_small = small.is_some();
+    frame.reserve(small.unwrap_or(0) as usize);
     let mut body = body.map_err(|_| Failure::ConnectionTerminated);
     let mut room = if is_small { INLINE_BODY } else { 0 };
     // The connection reads a body after the first poll. Even for a large one, that poll sends `100 Continue`.

@@ -7,7 +7,7 @@ use isolation::{Bell, PAGE, Shared};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-const CALLS: Layout = Layout { cursors: 1024, buffer: PAGE, capacity: 256 << 10 };
+const CALLS: Layout = Layout { cursors: 1024, buffer: PAGE, capacity: 512 << 10 };
 const DOWN: Layout = after(CALLS, 512 << 10);
 const UP: Layout = after(DOWN, 512 << 10);
 
@@ -15,6 +15,8 @@ const UP: Layout = after(DOWN, 512 << 10);
 pub const BYTES: usize = UP.buffer + UP.capacity;
 /// The most bytes in a frame of events, and so in an encoded [`crate::Load`].
 pub const MAX_EVENT: usize = DOWN.max_frame();
+
+const _: () = assert!(size_of::<crate::Scratch>() + crate::MAX_HEAD + crate::INLINE_BODY <= CALLS.max_frame());
 
 const fn after(ring: Layout, capacity: usize) -> Layout {
     Layout { cursors: ring.cursors + CURSOR_BYTES, buffer: ring.buffer + ring.capacity, capacity }

@@ -16,7 +16,7 @@ pub const CHUNK: usize = 64 << 10;
 /// The most bytes in an encoded head, or in trailers.
 pub const MAX_HEAD: usize = 200 << 10;
 /// The most bytes of a request's body that travel with its head.
-pub const INLINE_BODY: usize = 32 << 10;
+pub const INLINE_BODY: usize = 256 << 10;
 
 /// The credit that a piece of a body takes on its way to a noodle. Tiny pieces cost more than their bytes.
 pub fn credit_for(bytes: usize) -> usize {
