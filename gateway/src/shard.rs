@@ -32,6 +32,8 @@ pub struct Shard {
     unwritten_since: AtomicU64,
     has_worked: AtomicBool,
     worked: Notify,
+    /// How many nanoseconds its latest call is likely to take, if that is short.
+    expected: AtomicU64,
 }
 
 struct Books {
@@ -56,8 +58,8 @@ impl Shard {
             histograms: metrics.histograms(),
             calls: Calls::default(),
         });
-        let (lanes, unwritten_since, has_worked, worked) = Default::default();
-        Ok(Shard { index, runtime: handle, books, lanes, unwritten_since, has_worked, worked })
+        let (lanes, unwritten_since, has_worked, worked, expected) = Default::default();
+        Ok(Shard { index, runtime: handle, books, lanes, unwritten_since, has_worked, worked, expected })
     }
 
     /// Starts the shard's own tasks.
@@ -90,6 +92,12 @@ impl Shard {
         }
     }
 
+    /// Has the thread poll for `nanos` longer after its next work, for the answer to a call.
+    #[inline]
+    pub fn expect(&self, nanos: u64) {
+        self.expected.store(nanos, Relaxed);
+    }
+
     /// Keeps the thread polling for a moment after any work, since waking it would cost more than a call does.
     async fn linger(&self, core: &Core) {
         let mut poller = Poller::default();
@@ -98,7 +106,7 @@ impl Shard {
             loop {
                 if self.has_worked.swap(false, Relaxed) {
                     poller.succeed();
-                    poller.start();
+                    poller.start(Poller::ROUND_TRIP + self.expected.swap(0, Relaxed));
                 }
                 // Beside a long call, a yield would cost its whole quantum.
                 if core.turns.has_long_calls() || !poller.pause() {

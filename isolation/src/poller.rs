@@ -6,9 +6,7 @@
 
 use crate::clock;
 
-/// How long to poll, in nanoseconds.
-const WINDOW: u64 = 60_000;
-/// A yield that takes this long went to a task that doesn't give way.
+/// A yield that takes this many nanoseconds went to a task that doesn't give way.
 const HOGGED: u64 = 1_500_000;
 /// The most chances that are passed up in a row.
 const LONGEST_REST: u32 = 256;
@@ -22,9 +20,13 @@ pub struct Poller {
 }
 
 impl Poller {
-    /// Opens a window of polling, unless it is resting.
-    pub fn start(&mut self) {
-        self.until = if self.rest == 0 { clock::now() + WINDOW } else { 0 };
+    /// A window in which a sleeping peer can wake and answer, even in a virtual machine. With a shorter one, two sides
+    /// that have once slept keep missing each other, and never get back to polling.
+    pub const ROUND_TRIP: u64 = 300_000;
+
+    /// Opens a window of polling, of so many nanoseconds, unless it is resting.
+    pub fn start(&mut self, window: u64) {
+        self.until = if self.rest == 0 { clock::now() + window } else { 0 };
         self.rest = self.rest.saturating_sub(1);
     }
 
@@ -53,8 +55,8 @@ impl Poller {
     }
 
     /// Polls `ready` for one window. Returns whether it came true.
-    pub fn poll(&mut self, mut ready: impl FnMut() -> bool) -> bool {
-        self.start();
+    pub fn poll(&mut self, window: u64, mut ready: impl FnMut() -> bool) -> bool {
+        self.start(window);
         while self.pause() {
             if ready() {
                 self.succeed();

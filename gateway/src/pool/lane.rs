@@ -27,7 +27,8 @@ const RING_WORK: u64 = 4_000_000;
 const RING_CALLS: u64 = 64;
 /// Calls that usually take less than this are short, even if they take more than a quantum.
 const ORDINARY: u64 = 1_500_000;
-/// How often a short call is looked at while no call on the machine is long. Each look costs a signal.
+/// How often a short call is looked at, unless some call on the machine is long and this one may be too by then. Each
+/// look costs a signal.
 const CALM_TICK: u64 = 1_000_000;
 
 #[repr(align(128))]
@@ -98,6 +99,7 @@ impl Lane {
         let (mut state, now) = (self.state.lock(), call.arrival());
         if state.habits.typical < ORDINARY {
             self.version.core.turns.hurry(now);
+            self.shard.expect(state.habits.typical);
         }
         state.backlog.push_back(call);
         self.place(&mut state, now);
@@ -156,9 +158,11 @@ impl Lane {
     fn pace(&self, habits: &Habits, now: u64) -> protocol::Call {
         let (turns, quantum) = (&self.version.core.turns, clock::after(0, self.version.core.settings.quantum));
         let is_ordinary = habits.typical < ORDINARY;
+        let patience = if is_ordinary { quantum.max(3 * habits.typical) } else { quantum };
+        let longest_tick = quantum.max(CALM_TICK);
         protocol::Call {
-            tick: if is_ordinary && turns.is_calm(now) { quantum.max(CALM_TICK) } else { quantum },
-            patience: if is_ordinary { quantum.max(3 * habits.typical) } else { quantum },
+            tick: if is_ordinary && turns.is_calm(now) { longest_tick } else { longest_tick.min(patience) },
+            patience,
             slice: habits.typical * 3 / 2,
             is_beside_long: turns.has_long_calls(),
             crowded: turns.is_crowded(),

@@ -18,6 +18,8 @@ use std::time::Duration;
 const SLICE: u64 = 2_000_000;
 /// While more calls are waiting, finished ones are announced together, for up to this many nanoseconds.
 const BATCH: u64 = 1_000_000;
+/// For how many nanoseconds a call polls for an event. That isn't billed, so it must be within the audit's allowance.
+const EVENT_POLL: u64 = 60_000;
 /// After this many idle nanoseconds, memory that was kept for the next call goes back.
 const TRIM_AFTER: u64 = 1_000_000_000;
 /// The kernel's part in a write fault, which the handler can't time.
@@ -92,7 +94,7 @@ impl Supervisor {
             self.run.show(memory);
             port::with(Port::flush);
             // Beside a long call, a yield would cost its whole quantum.
-            if !self.run.call.is_beside_long && self.idle.poll(has_call) {
+            if !self.run.call.is_beside_long && self.idle.poll(Poller::ROUND_TRIP, has_call) {
                 continue;
             }
             let mut trim_at = memory.is_worth_trimming().then(|| clock::now() + TRIM_AFTER);
@@ -256,7 +258,7 @@ impl Run {
     /// Waits for the gateway, or until `until`.
     fn block(&mut self, until: u64, ready: impl Fn() -> bool) -> Result<(), Ending> {
         let started = clock::now();
-        if ready() || (until == u64::MAX && !self.call.is_beside_long && self.poller.poll(&ready)) {
+        if ready() || (until == u64::MAX && !self.call.is_beside_long && self.poller.poll(EVENT_POLL, &ready)) {
             self.report.waiting_ns += clock::now() - started;
             return Ok(());
         }
