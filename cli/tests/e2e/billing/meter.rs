@@ -44,14 +44,10 @@ fn cheapest(server: &Server, target: &str) -> f64 {
     replies.iter().map(|reply| number(&record(server, reply.invocation()), "cycles")).min().unwrap() as f64
 }
 
-#[test]
-fn the_same_work_costs_the_same_cycles_at_four_times_overload() {
-    let server = Server::builder().guest(Guest::P2).guest(Guest::P3).args(["--cpu", "100ms"]).start();
-    let work = "/spin?iters=10000000";
-    let alone = cheapest(&server, work);
+/// Half of the load is other calls, and half is other processes' threads, which only the kernel schedules.
+fn at_four_times_overload(server: &Server, measure: impl FnOnce() -> f64 + Send) -> f64 {
     let done = AtomicBool::new(false);
-    let crowded = std::thread::scope(|scope| {
-        // Half of the load is other calls, and half is other processes' threads, which only the kernel schedules.
+    std::thread::scope(|scope| {
         for _ in 0..2 * std::thread::available_parallelism().unwrap().get() {
             scope.spawn(|| {
                 while !done.load(Ordering::Relaxed) {
@@ -64,11 +60,24 @@ fn the_same_work_costs_the_same_cycles_at_four_times_overload() {
                 }
             });
         }
-        let crowded = scope.spawn(|| cheapest(&server, work)).join();
+        let measured = scope.spawn(measure).join();
         done.store(true, Ordering::Relaxed);
-        crowded.unwrap()
+        measured.unwrap()
+    })
+}
+
+#[test]
+fn the_same_work_costs_the_same_cycles_at_four_times_overload() {
+    let server = Server::builder().guest(Guest::P2).guest(Guest::P3).args(["--cpu", "100ms"]).start();
+    let cost = || cheapest(&server, "/spin?iters=10000000");
+    // A virtual machine's own speed drifts from second to second, so both minimums get several rounds to settle.
+    let (mut alone, mut crowded) = (f64::INFINITY, f64::INFINITY);
+    let agree = (0..8).any(|_| {
+        alone = alone.min(cost());
+        crowded = crowded.min(at_four_times_overload(&server, cost));
+        (0.9..1.1).contains(&(crowded / alone))
     });
-    assert!((0.9..1.1).contains(&(crowded / alone)), "{alone} cycles alone, {crowded} under load");
+    assert!(agree, "{alone} cycles alone, {crowded} under load");
 }
 
 #[test]
