@@ -77,6 +77,9 @@ impl Budget {
         };
         while !fits() {
             let mut idle: Vec<_> = lanes(core, tenant).filter_map(|lane| Some((lane.idle_since()?, lane))).collect();
+            if idle.is_empty() {
+                return fits();
+            }
             if idle.len() > EVICTED_AT_ONCE {
                 idle.select_nth_unstable_by_key(EVICTED_AT_ONCE, |(since, _)| *since);
             }
@@ -84,10 +87,8 @@ impl Budget {
             idle.truncate(EVICTED_AT_ONCE);
             idle.sort_unstable_by_key(|(since, _)| *since);
             let is_few = self.used() < 256 * NOODLE_BYTES;
-            if idle.iter().take(if is_few { 1 } else { EVICTED_AT_ONCE }).filter(|(_, lane)| lane.evict()).count() == 0
-            {
-                return fits();
-            }
+            // Another shard may have evicted these meanwhile, and taken the room. The next round finds others.
+            idle.iter().take(if is_few { 1 } else { EVICTED_AT_ONCE }).for_each(|(_, lane)| lane.evict());
         }
         true
     }

@@ -66,10 +66,10 @@ impl Lane {
     }
 
     /// Ends the longest-idle noodle, if there still is one.
-    pub fn evict(&self) -> bool {
+    pub fn evict(&self) {
         let state = &mut *self.state.lock();
         let evicted = state.idle.first().copied().and_then(|id| self.remove(state, id));
-        evicted.inspect(|_| self.version.core.metrics.evictions.inc()).is_some()
+        evicted.inspect(|_| self.version.core.metrics.evictions.inc());
     }
 
     /// The running call whose noodle holds the most, with those bytes.
