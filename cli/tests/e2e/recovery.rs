@@ -259,3 +259,17 @@ fn running_out_of_the_memory_budget_sheds_load_and_recovers() {
     drop(calls);
     wait_until("service to come back", || server.get("p2", "/").status == 200);
 }
+
+#[test]
+fn cold_starts_on_several_shards_at_once_each_find_a_noodle_to_evict() {
+    const FUNCTIONS: usize = 48;
+    let server = Server::builder().args(["--memory-budget", "48MiB", "--threads", "4"]).start();
+    (0..FUNCTIONS).for_each(|index| server.deploy(Guest::P2, &format!("f{index}"), &[]));
+    in_parallel(4, |client| {
+        let mut connection = server.connect();
+        for index in (client..FUNCTIONS).step_by(4).cycle().take(100) {
+            assert_eq!(connection.request(&format!("f{index}"), "GET /", &[]).response().reply.ok(), "hello");
+        }
+    });
+    assert!(server.metrics().sum("linguine_evictions_total", &[]) > FUNCTIONS as f64);
+}
