@@ -33,6 +33,8 @@ pub fn parse<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T, Invalid
         let line_start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
         let line = text[line_start..].lines().next().unwrap_or_default();
         let (title, help) = explain(error.message(), line);
+        // The renderer makes the title and the line safe to print, but not the help, which quotes the line.
+        let help = help.map(|help| help.replace(char::is_control, " "));
         let snippet = Snippet::source(text).path(origin).annotation(AnnotationKind::Primary.span(span));
         let report = Level::ERROR.no_name().primary_title(title).element(snippet);
         Invalid(Renderer::plain().render(&[report.elements(help.map(|help| Level::HELP.message(help)))]))
