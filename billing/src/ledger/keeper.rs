@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
+
 use super::writer::Unsealed;
 use super::{Shared, index};
 
@@ -75,7 +77,14 @@ fn seal(shared: &Shared, unsealed: &Arc<Unsealed>) -> io::Result<()> {
         shared.remove(segment)?;
     } else {
         unsealed.file.set_len(segment.length())?;
-        let summary = index::write(segment)?;
+        let summary = match index::write(segment) {
+            // The records are safe without it, so it can wait.
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {
+                shared.wake_keeper();
+                return Ok(());
+            }
+            summary => summary?,
+        };
         segment.summary.get_or_init(|| summary);
     }
     shared.unsealed.lock().retain(|other| !Arc::ptr_eq(other, unsealed));

@@ -102,7 +102,7 @@ impl Ledger {
         }
         ids.into_iter().try_for_each(|id| shared.adopt(Segment::new(dir, id)))?;
         // A full disk must not stop the server from starting: the keeper tries again.
-        shared.dirty.store(keeper::tend(&shared).is_err(), Ordering::SeqCst);
+        shared.dirty.fetch_or(keeper::tend(&shared).is_err(), Ordering::SeqCst);
         let keeper = std::thread::Builder::new().name("ledger".into()).spawn({
             let shared = shared.clone();
             move || keeper::run(&shared)

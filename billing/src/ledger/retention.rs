@@ -1,6 +1,5 @@
 //! Deleting old records, but only those that the store's totals already include.
 
-use std::fs::File;
 use std::io;
 use std::time::Duration;
 
@@ -49,7 +48,7 @@ impl Ledger {
         }
         if !removed.is_empty() {
             // A segment that came back after a power cut, without its cursor, would be billed again.
-            File::open(&shared.dir)?.sync_all()?;
+            shared.folder.sync_all()?;
         }
         Ok(removed)
     }

@@ -172,8 +172,10 @@ impl Tail {
         if self.allocated >= length + RESERVE_BYTES {
             return Ok(());
         }
-        if length >= SEGMENT_BYTES {
-            return self.rotate(shared);
+        let current = current.clone();
+        // A new segment takes a descriptor. While there is none, this one grows on.
+        if length >= SEGMENT_BYTES && self.rotate(shared).is_ok() {
+            return Ok(());
         }
         match allocate(&current.file, self.allocated.max(length), length + 2 * RESERVE_BYTES) {
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => self.rotate(shared),
