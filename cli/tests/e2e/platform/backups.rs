@@ -15,6 +15,7 @@ fn a_backup_taken_under_load_restores_whole(target: Builder) {
     source.cli_as(&token, &["route", "add", "acme.example", "app"]).ok();
     source.deploy(Guest::Storage, "counter", &["--bucket", "counts"]);
     source.cli(&["secret", "set", "counter", "KEY", "value"]).ok();
+    (0..150).for_each(|key| _ = source.get("counter", &format!("/increment?bucket=counts&key=k{key}")).ok());
     let count = |server: &Server| server.get("counter", "/increment?bucket=counts&key=n").ok().parse::<u32>().unwrap();
     let backup = source.folder().join("backup");
     let backup = backup.to_str().unwrap();
@@ -31,6 +32,7 @@ fn a_backup_taken_under_load_restores_whole(target: Builder) {
     target.cli(&["restore", backup]).fails_with("--secrets-key-file");
     target.cli(&["restore", backup, "--secrets-key-file", source.data().join("secrets.key").to_str().unwrap()]).ok();
     assert!(bounds.contains(&(count(&target) - 1)));
+    assert!((0..150).all(|key| target.get("counter", &format!("/increment?bucket=counts&key=k{key}")).ok() == "2"));
     assert_eq!(target.get("counter", "/config?key=KEY").ok(), "value");
     assert_eq!(Reply::to(target.request_to_host(Method::GET, "acme.example", "/0")).number(), 2);
     let show = ["tenant", "show", "acme", "--json"];

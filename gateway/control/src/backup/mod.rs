@@ -1,6 +1,7 @@
 //! Backups: every lasting table as of one moment, while the server goes on. The secrets' key is not in them.
 
 mod archive;
+mod batch;
 
 use std::io::SeekFrom;
 
@@ -21,6 +22,7 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use self::archive::{Frame, Reader, Value, Writer, damaged};
+use self::batch::Batch;
 use crate::api::{App, Operator, Routes, Upload};
 use crate::error::{Result, refusal, refuse};
 use crate::store::schema::{MIGRATIONS, lasting_tables};
@@ -123,9 +125,9 @@ async fn census(db: &mut Connection) -> Result<(i64, i64, i64)> {
 
 async fn load(db: &mut Connection, mut archive: Reader) -> Result<()> {
     let is_identifier = |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let mut target = None;
+    let mut batch: Option<Batch> = None;
     while let Some(frame) = archive.read().await? {
-        match (frame, &target) {
+        match (frame, &mut batch) {
             (Frame::Schema(migrations), _) if migrations > MIGRATIONS.len() => {
                 refuse!(CONFLICT, "a newer linguine made this backup: upgrade the server first")
             }
@@ -133,33 +135,17 @@ async fn load(db: &mut Connection, mut archive: Reader) -> Result<()> {
             (Frame::Table(table, columns), _)
                 if lasting_tables().contains(&&*table) && columns.iter().all(is_identifier) =>
             {
-                target = Some(format!("{table} (\"{}\")", columns.join("\", \"")));
+                if let Some(mut last) = batch.replace(Batch::new(&table, &columns)) {
+                    last.flush(db).await?;
+                }
             }
-            (Frame::Row(values), Some(target)) => insert(db, target, values).await?,
+            (Frame::Row(values), Some(batch)) => batch.push(db, values).await?,
             _ => return Err(damaged()),
         }
     }
-    Ok(())
-}
-
-async fn insert(db: &mut Connection, target: &str, values: Vec<Value>) -> Result<()> {
-    // PostgreSQL wants a bound null to have its column's type, which the backup does not say.
-    let mut bound = 0;
-    let places = values.iter().map(|value| match value {
-        Value::Null => "NULL".to_owned(),
-        _ => {
-            bound += 1;
-            format!("${bound}")
-        }
-    });
-    let sql = format!("INSERT INTO {target} VALUES ({}) ON CONFLICT DO NOTHING", places.collect::<Vec<_>>().join(", "));
-    let query = values.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
-        Value::Null => query,
-        Value::Integer(number) => query.bind(number),
-        Value::Text(text) => query.bind(text),
-        Value::Blob(bytes) => query.bind(bytes),
-    });
-    query.execute(db).await?;
+    if let Some(mut last) = batch {
+        last.flush(db).await?;
+    }
     Ok(())
 }
 
