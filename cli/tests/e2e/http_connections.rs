@@ -1,6 +1,6 @@
 //! Clients that are slow, silent or gone cost a bounded amount, and hold up nobody else.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::thread;
 use std::time::Duration;
 
@@ -134,6 +134,12 @@ const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const HEADERS: u8 = 1;
 const RESET: u8 = 3;
 const SETTINGS: u8 = 4;
+const PING: u8 = 6;
+
+/// A request's head in HPACK: GET, http, then a literal :path and a literal :authority.
+fn get(target: &str) -> Vec<u8> {
+    [&[0x82, 0x86, 0x04, target.len() as u8][..], target.as_bytes(), &[0x01, 12], b"p2.localhost"].concat()
+}
 
 /// An HTTP/2 frame, as in RFC 9113, section 4.1.
 fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
@@ -144,8 +150,7 @@ fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
 fn a_storm_of_http_2_resets_leaves_no_call_running() {
     let server = Server::builder().guest(Guest::P2).args(["--wall", "10min"]).start();
     server.cli(&["tenant", "set", "default", "--concurrency", "8"]).ok();
-    // In HPACK: GET, http, then a literal :path and a literal :authority.
-    let head = [&[0x82, 0x86, 0x04, 16][..], b"/sleep?ms=500000", &[0x01, 12], b"p2.localhost"].concat();
+    let head = get("/sleep?ms=500000");
     let mut storm = server.connect();
     storm.send(PREFACE).send(frame(SETTINGS, 0, 0, &[]));
     for stream in (1..2000).step_by(2) {
@@ -167,4 +172,30 @@ fn a_storm_of_http_2_resets_leaves_no_call_running() {
             .then_some(())
     });
     assert!(server.noodles().len() < 40);
+}
+
+#[test]
+fn an_http_2_stream_that_is_never_read_is_reset_on_a_connection_that_stays_busy() {
+    let server = Server::builder().guest(Guest::P2).args(["--header-timeout", "500ms"]).start();
+    let mut connection = server.connect();
+    let (no_window, end_of_stream_and_headers) = ([0, 4, 0, 0, 0, 0], 5);
+    connection.send(PREFACE).send(frame(SETTINGS, 0, 0, &no_window));
+    connection.send(frame(HEADERS, end_of_stream_and_headers, 1, &get("/bytes?n=300000")));
+    wait_until("the stream to be reset", || {
+        let (mut stream, mut head) = (connection.send(frame(PING, 0, 0, &[0; 8])).stream(), [0; 9]);
+        stream.read_exact(&mut head).unwrap();
+        stream.read_exact(&mut vec![0; head[2].into()]).unwrap();
+        head[3] == RESET
+    });
+}
+
+#[test]
+fn an_admin_request_whose_body_stalls_is_answered() {
+    let server = Server::builder().args(["--header-timeout", "500ms"]).start();
+    let authorization = format!("authorization: Bearer {}", server.token());
+    for (request, status) in [("POST /sign-in", 400), ("POST /api/v1/restore", 408)] {
+        let mut stalled = harness::Connection::open(server.admin_url.trim_start_matches("http://").parse().unwrap());
+        stalled.request("admin", request, &[&authorization, "content-type: application/json", "content-length: 9"]);
+        assert_eq!(stalled.send("{").head().status, status);
+    }
 }

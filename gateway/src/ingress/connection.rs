@@ -1,13 +1,14 @@
 //! One client's connection: HTTP/1.1 or HTTP/2, its timeouts, and how it closes.
 
 use super::client::Client;
+use super::progress::{Progress, Streams};
 use super::{MAX_HEADERS, Reply};
 use crate::Core;
 use crate::shard::Shard;
 use http::{Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto::Builder;
 use isolation::clock;
 use std::convert::Infallible;
@@ -15,15 +16,13 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-/// How many times in each timeout a connection is looked at. Its requests touch no timer.
-const LOOKS: u32 = 4;
 /// The timeout once the server is stopping.
 const STOPPING_TIMEOUT: Duration = Duration::from_secs(1);
 const HTTP2_STREAMS: u32 = 1024;
@@ -33,10 +32,7 @@ const JOINED_BYTES: usize = 512;
 /// What a connection's requests and its watcher share.
 struct Shared {
     client: Client,
-    /// Responses that are still being made.
-    calls: AtomicUsize,
-    /// Whether anything has been written since the last look.
-    has_written: AtomicBool,
+    progress: Progress,
     /// Whether the latest request has a body, which its function may have left unread.
     may_be_uploading: AtomicBool,
 }
@@ -49,8 +45,8 @@ pub async fn serve(
     tls: Option<TlsAcceptor>,
 ) -> io::Result<()> {
     let client = Client::new(peer.ip(), if tls.is_some() { "https" } else { "http" });
-    let (calls, has_written, may_be_uploading) = Default::default();
-    let shared = Arc::new(Shared { client, calls, has_written, may_be_uploading });
+    let (progress, may_be_uploading) = Default::default();
+    let shared = Arc::new(Shared { client, progress, may_be_uploading });
     let socket = Socket {
         stream: TcpStream::from_std(socket)?,
         shared: shared.clone(),
@@ -82,7 +78,7 @@ where
             Ok::<_, Infallible>(response.map(|reply| Counted { reply, shared: calling.0.clone(), waiting: None }))
         }
     });
-    let mut builder = Builder::new(TokioExecutor::new());
+    let mut builder = Builder::new(Streams(core.settings.header_timeout));
     builder.http1().header_read_timeout(None);
     // With room for the sizes that HTTP/2 adds to each field, so that the limit is linguine's to explain.
     let header_list = core.settings.header_bytes + core.settings.url_bytes + 64 * MAX_HEADERS;
@@ -92,10 +88,10 @@ where
     // The watcher is a task of its own, so that a request's wake-ups poll nothing but the connection.
     let (orders, mut order) = tokio::sync::watch::channel(());
     let _watcher = tokio_util::task::AbortOnDropHandle::new(shard.spawn(async move {
-        let idle = core.stopping.run_until_cancelled(shared.idle_for(core.settings.header_timeout)).await;
+        let idle = core.stopping.run_until_cancelled(shared.progress.idle_for(core.settings.header_timeout)).await;
         if idle.is_none() {
             orders.send_replace(());
-            shared.idle_for(STOPPING_TIMEOUT).await;
+            shared.progress.idle_for(STOPPING_TIMEOUT).await;
         }
     }));
     loop {
@@ -110,32 +106,19 @@ where
     }
 }
 
-impl Shared {
-    /// Returns once nothing has been written for about `timeout`, with no call to wait for. Reading doesn't count, so
-    /// headers that trickle in gain nothing.
-    async fn idle_for(&self, timeout: Duration) {
-        let mut idle_looks = 0;
-        while idle_looks < LOOKS {
-            tokio::time::sleep(timeout / LOOKS).await;
-            let is_active = self.has_written.swap(false, Relaxed) || self.calls.load(Relaxed) > 0;
-            idle_looks = if is_active { 0 } else { idle_looks + 1 };
-        }
-    }
-}
-
 /// Counts as one of a connection's calls until it is dropped.
 struct Calling(Arc<Shared>);
 
 impl Calling {
     fn new(shared: &Arc<Shared>) -> Calling {
-        shared.calls.fetch_add(1, Relaxed);
+        shared.progress.calls.fetch_add(1, Relaxed);
         Calling(shared.clone())
     }
 }
 
 impl Drop for Calling {
     fn drop(&mut self) {
-        self.0.calls.fetch_sub(1, Relaxed);
+        self.0.progress.calls.fetch_sub(1, Relaxed);
     }
 }
 
@@ -156,6 +139,7 @@ impl Body for Counted {
     ) -> Poll<Option<Result<http_body::Frame<Self::Data>, Self::Error>>> {
         let polled = Pin::new(&mut self.reply).poll_frame(context);
         let is_waiting = polled.is_pending();
+        Streams::note_poll(is_waiting);
         if is_waiting != self.waiting.is_some() {
             self.waiting = is_waiting.then(|| Calling::new(&self.shared));
         }
@@ -211,7 +195,7 @@ impl AsyncWrite for Socket {
         } else {
             ready!(stream.poll_write_vectored(context, slices))
         };
-        self.shared.has_written.store(true, Relaxed);
+        self.shared.progress.has_sent.store(true, Relaxed);
         Poll::Ready(written)
     }
 

@@ -4,6 +4,7 @@ mod client;
 mod connection;
 mod headers;
 mod listener;
+mod progress;
 mod reply;
 mod resumable;
 mod upload;

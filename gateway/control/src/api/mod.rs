@@ -10,13 +10,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use futures::StreamExt;
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderValue, header};
 use prometheus::TextEncoder;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 use tenant_sdk::api::{PREFIX, Problem, RoutePattern};
 use tenant_sdk::manifest::EnvName;
 use tokio::io::AsyncWriteExt;
+use tower_http::timeout::{RequestBodyTimeoutLayer, TimeoutError};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
@@ -60,6 +61,7 @@ pub fn router(control: Arc<Control>) -> Router {
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .layer(middleware::map_response(finish))
+        .layer(RequestBodyTimeoutLayer::new(control.config.gateway.header_timeout))
         .with_state(control)
 }
 
@@ -138,11 +140,11 @@ impl Upload {
         let file = control.folder.scratch_file()?;
         let mut writer = tokio::fs::File::from_std(file.reopen()?);
         let (mut stream, mut hash, mut bytes) = (body.into_data_stream(), Sha256::new(), 0);
-        let stalled = |_| Error::Refused(StatusCode::REQUEST_TIMEOUT, "the upload stalled: try again".into());
-        while let Some(data) =
-            tokio::time::timeout(control.config.gateway.header_timeout, stream.next()).await.map_err(stalled)?
-        {
-            let data = data.map_err(|error| refusal!(BAD_REQUEST, "the upload broke off ({error}): try again"))?;
+        while let Some(data) = stream.next().await {
+            let data = data.map_err(|error| match error.into_inner() {
+                error if error.is::<TimeoutError>() => refusal!(REQUEST_TIMEOUT, "the upload stalled: try again"),
+                error => refusal!(BAD_REQUEST, "the upload broke off ({error}): try again"),
+            })?;
             bytes += data.len() as u64;
             check(bytes)?;
             hash.update(&data);
