@@ -31,6 +31,7 @@ pub fn check(input: &[u8]) {
                 published = queue.len();
             }
             2 => {
+                assert!(!honest || published == 0 || consumer.is_ready());
                 let taken = if claims { consumer.claim() } else { consumer.pop() };
                 let expected = if published > 0 { queue.pop_front() } else { None };
                 published = published.saturating_sub(1);

@@ -34,6 +34,7 @@ pub enum DeployError {
 pub async fn compile(component: File, artifact: File, limits: CompileLimits) -> Result<(), DeployError> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
     let mut compiler = tokio::process::Command::from(crate::workers::own_binary(COMPILER))
+        .arg(std::process::id().to_string())
         .args([limits.time.as_secs_f64().ceil() as u64, limits.memory].map(|limit| limit.to_string()))
         .env("RAYON_NUM_THREADS", threads.to_string())
         // The allocator would reserve a gigabyte before the memory limit is set, and so outside it.

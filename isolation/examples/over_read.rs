@@ -25,20 +25,22 @@ fn describe(reply: &[u8]) -> String {
     }
 }
 
-fn main() -> io::Result<()> {
+/// What an honest client, and then a lying one, gets from a thread and from a noodle.
+fn replies() -> io::Result<Vec<[String; 2]>> {
     // The request buffer lies just below the key, as it might on any heap.
     let memory = Mapping::private(2 * PAGE)?;
     let (ping, key) = (memory.range().start, memory.range().start + PAGE);
     // SAFETY: the second page is ours, and large enough.
     unsafe { (key as *mut u8).copy_from(KEY.as_ptr(), KEY.len()) };
 
-    for (client, claimed) in [("honest", 5u16), ("lying", 5000)] {
+    let mut replies = Vec::new();
+    for claimed in [5u16, 5000] {
         let [low, high] = claimed.to_le_bytes();
         // SAFETY: the first page is ours, and nothing is reading it.
         unsafe { (ping as *mut [u8; 7]).write([low, high, b'h', b'e', b'l', b'l', b'o']) };
 
         let thread = std::thread::spawn(move || describe(echo(ping, &mut [0; 2 * PAGE])));
-        println!("{client} client, in a thread: {}", thread.join().expect("the parser doesn't panic"));
+        let in_thread = thread.join().expect("the parser doesn't panic");
 
         // SAFETY: the task means to use only its stack and the request's page.
         let mut nursery = unsafe { Nursery::new(&Policy::new(Keep::NoPrivateWritable).include(ping..key)) }?;
@@ -49,7 +51,21 @@ fn main() -> io::Result<()> {
         })?;
         noodle.link().send(&ping.to_ne_bytes())?;
         let reply = describe(noodle.link().receive(&mut [0; 2 * PAGE])?);
-        println!("{client} client, in a noodle: {reply} ({})", noodle.join()?);
+        replies.push([in_thread, format!("{reply} ({})", noodle.join()?)]);
+    }
+    Ok(replies)
+}
+
+fn main() -> io::Result<()> {
+    for (client, [in_thread, in_noodle]) in ["honest", "lying"].into_iter().zip(replies()?) {
+        println!("{client} client, in a thread: {in_thread}\n{client} client, in a noodle: {in_noodle}");
     }
     Ok(())
+}
+
+#[test]
+fn only_the_thread_leaks_the_key() {
+    let [honest, lying] = <[_; 2]>::try_from(replies().unwrap()).unwrap();
+    assert!(honest.iter().all(|reply| reply.starts_with("\"hello\"")), "{honest:?}");
+    assert!(lying[0].ends_with("WITH THE KEY") && lying[1].starts_with("no reply (signal: 11"), "{lying:?}");
 }

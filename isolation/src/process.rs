@@ -1,6 +1,6 @@
 //! Making, trimming and reaping the processes that noodles are.
 
-use rustix::process::{self, DumpableBehavior, Gid, Resource, Rlimit, Signal, Uid};
+use rustix::process::{self, DumpableBehavior, Gid, Pid, Resource, Rlimit, Signal, Uid};
 use rustix::thread;
 use std::ffi::CStr;
 use std::io;
@@ -30,7 +30,7 @@ pub unsafe fn fork(child: impl FnOnce() -> i32) -> io::Result<u32> {
     // SAFETY: the clone needs no lock that is held by a thread that it lacks.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
-        0 if die_with_parent().is_err() || process::getppid() != Some(parent) => exit(1),
+        0 if follow(parent).is_err() => exit(1),
         // A panic must not unwind into the parent's frames.
         0 => exit(std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(101)),
         pid => Ok(pid as u32),
@@ -38,8 +38,15 @@ pub unsafe fn fork(child: impl FnOnce() -> i32) -> io::Result<u32> {
 }
 
 /// Has the kernel kill this process when the thread that made it ends.
-pub fn die_with_parent() -> io::Result<()> {
+pub(crate) fn die_with_parent() -> io::Result<()> {
     Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
+}
+
+/// Has the kernel kill this process with the thread of `parent` that made it, and fails if that has ended already.
+/// Changing user undoes this.
+pub fn follow(parent: Pid) -> io::Result<()> {
+    die_with_parent()?;
+    if process::getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
 }
 
 /// Ends the process at once, running no destructor or exit handler.

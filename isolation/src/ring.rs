@@ -169,10 +169,10 @@ impl Consumer {
         Consumer { memory, layout, head: 0 }
     }
 
-    /// Whether a frame seems to be waiting.
+    /// Whether a frame seems to be waiting. One that was recalled does, until the next claim.
     #[inline]
     pub fn is_ready(&self) -> bool {
-        self.memory.word(self.layout.tail()).load(Acquire) > self.memory.word(self.layout.head()).load(Relaxed)
+        self.memory.word(self.layout.tail()).load(Acquire) > self.head
     }
 
     /// Copies out the next frame, if there is one.
@@ -195,7 +195,10 @@ impl Consumer {
             // A recall moves the head before the tail, so the head may be ahead for a moment.
             let frame = self.copy(head, self.memory.word(self.layout.tail()).load(Acquire).max(head));
             let next = match &frame {
-                Ok(None) => return frame,
+                Ok(None) => {
+                    self.head = head;
+                    return frame;
+                }
                 Ok(Some(frame)) => head + frame_size(frame.len() as u64),
                 Err(Corrupt) => head,
             };

@@ -5,7 +5,9 @@
 
 use libc::*;
 use linguine_isolation::maps::Maps;
+use linguine_isolation::noodle::{Keep, Nursery, Policy};
 use linguine_isolation::orbit::{self, Need, Tower};
+use linguine_isolation::ring::{CURSOR_BYTES, Consumer, Layout, Producer};
 use linguine_isolation::sandbox::{self, Sandbox};
 use linguine_isolation::{Bell, PAGE, Shared, clock, process, socket};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -15,7 +17,8 @@ use std::ffi::{CStr, CString};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 const ORDINARY_USER: u32 = 54321;
@@ -168,21 +171,71 @@ fn a_noodle_dies_on_reaching_for_a_process_a_file_or_a_socket() {
 }
 
 #[test]
-fn a_job_is_refused_the_same_and_any_new_thread() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let path = CString::new(file.path().to_str().unwrap()).unwrap();
+fn no_handler_saves_a_noodle_from_a_forbidden_call() {
+    extern "C" fn carry_on(_: c_int) {}
     as_each_user(|| {
-        let mut attempts = attempts(std::process::id(), &path);
-        attempts.retain(|(name, ..)| *name != "block its timer");
-        let is_refused = |(_, number, arguments): &(_, c_long, _)| {
-            call(*number, *arguments) < 0 && std::io::Error::last_os_error().raw_os_error() == Some(ENOSYS)
-        };
+        let attempts = attempts(std::process::id(), c"");
+        // SAFETY: the handler does nothing.
+        unsafe { signal(SIGSYS, carry_on as *const () as usize) };
+        let mut worker = Worker::new(PATIENT);
+        for (name, number, arguments) in attempts {
+            let [before, after] = [1, 2].map(|filters| worker.run(filters, || (call(number, arguments), 0).1).signal());
+            let is_lent = [SYS_openat, SYS_statx].contains(&number);
+            assert_eq!([before, after], [Some(SIGSYS).filter(|_| !is_lent), Some(SIGSYS)], "{name}");
+        }
+    });
+}
+
+#[test]
+fn a_sigsys_that_no_filter_raised_ends_the_process() {
+    let status = wait(fork(|| {
+        sandbox::accept_loan().unwrap();
+        call(SYS_kill, [std::process::id().into(), SIGSYS.into(), 0, 0, 0]) as i32
+    }));
+    assert_eq!(status.code(), Some(128 + SIGSYS));
+}
+
+/// The number, from 1, of the first of this process's attempts that doesn't fail with `error`; or else 0.
+fn first_not_refused(error: c_int, is_allowed: impl Fn(&str) -> bool) -> u8 {
+    let is_refused = |(name, number, arguments): &(&str, c_long, _)| {
+        is_allowed(name)
+            || (call(*number, *arguments) < 0 && std::io::Error::last_os_error().raw_os_error() == Some(error))
+    };
+    let attempts = attempts(TEST.load(Relaxed), c"");
+    attempts.iter().position(|attempt| !is_refused(attempt)).map_or(0, |index| index as u8 + 1)
+}
+
+/// The process that runs the test, which is the one to aim at.
+static TEST: AtomicU32 = AtomicU32::new(0);
+
+#[test]
+fn a_job_is_refused_the_same_and_any_new_thread() {
+    as_each_user(|| {
+        TEST.store(std::process::id(), Relaxed);
         let status = wait(fork(|| {
             sandbox::confine().unwrap();
             Sandbox::for_job().unwrap().enter_with_all_threads().unwrap();
-            attempts.iter().position(|attempt| !is_refused(attempt)).map_or(0, |index| index as i32 + 1)
+            first_not_refused(ENOSYS, |name| name == "block its timer").into()
         }));
         assert_eq!(status.code(), Some(0), "the number of the attempt that wasn't refused");
+    });
+}
+
+#[test]
+fn a_nurserys_noodle_has_no_privilege_and_is_refused_the_same_but_for_mapping() {
+    as_each_user(|| {
+        TEST.store(std::process::id(), Relaxed);
+        // SAFETY: the system allocator, and the policy keeps all memory.
+        let mut nursery = unsafe { Nursery::new(&Policy::new(Keep::All)) }.unwrap();
+        let noodle =
+            nursery.start(|link| link.send(&[first_not_refused(EPERM, |name| name.starts_with("map "))])).unwrap();
+        assert_eq!(noodle.link().receive(&mut [0]).unwrap(), [0], "the number of the attempt that wasn't refused");
+        let children = std::fs::read_to_string("/proc/thread-self/children").unwrap();
+        assert!(children.split_whitespace().count() >= 2, "the nursery and its noodle are this thread's children");
+        for child in children.split_whitespace() {
+            let status = std::fs::read_to_string(format!("/proc/{child}/status")).unwrap();
+            assert!(!status.contains("Uid:\t0\t") && status.contains("CapPrm:\t0000000000000000"), "{status}");
+        }
     });
 }
 
@@ -276,6 +329,17 @@ fn neither_side_can_resize_shared_memory() {
             assert_eq!(rustix::fs::ftruncate(&file, bytes as u64), Err(rustix::io::Errno::PERM));
         }
     });
+}
+
+#[test]
+fn a_rings_consumer_takes_no_shared_word_for_its_own_position() {
+    let layout = Layout { cursors: 0, buffer: CURSOR_BYTES, capacity: 128 };
+    let memory = Arc::new(Shared::create(PAGE).unwrap().0);
+    let (mut producer, mut consumer) = (Producer::new(memory.clone(), layout), Consumer::new(memory.clone(), layout));
+    assert_eq!((producer.push(&[b"frame"]), producer.publish(), consumer.is_ready()), (Ok(true), true, true));
+    consumer.pop().unwrap();
+    memory.word(CURSOR_BYTES / 2).store(0, Relaxed);
+    assert!(!consumer.is_ready());
 }
 
 #[test]

@@ -107,6 +107,15 @@ fn a_range_that_is_not_whole_pages_is_refused() {
 }
 
 #[test]
+fn a_policy_that_excludes_the_program_itself_is_an_error() {
+    let code = nursery as *const () as usize / PAGE * PAGE;
+    let around = code - (1 << 30)..code + (1 << 30);
+    // SAFETY: no task is started.
+    let error = unsafe { Nursery::new(&Policy::new(Keep::All).exclude(around)) }.unwrap_err();
+    assert!(error.to_string().contains("own code"), "{error}");
+}
+
+#[test]
 fn writes_reach_the_caller_through_shared_mappings_only() {
     let (private, (shared, _file)) = (pages(1, 1), Shared::create(PAGE).unwrap());
     let mut nursery = nursery(Policy::new(Keep::All));

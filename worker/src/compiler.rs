@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use isolation::process;
 use isolation::sandbox::{self, Sandbox};
 use protocol::process::REFUSED;
-use rustix::process::Resource;
+use rustix::process::{Pid, Resource};
 use std::io::{Read, Write};
 use wasmtime::Engine;
 
@@ -14,14 +14,14 @@ const NICENESS: i32 = 5;
 const EMPTY_MODULE: &[u8] = b"\0asm\x01\0\0\0";
 
 pub fn run() -> Result<i32> {
-    let mut limits = std::env::args().skip(1).map(|limit| limit.parse::<u64>());
-    let mut next_limit = || anyhow::Ok(limits.next().context("a compiler needs its limits")??);
-    let (seconds, bytes) = (next_limit()?, next_limit()?);
+    let mut arguments = std::env::args().skip(1).map(|argument| argument.parse::<u64>());
+    let mut next = || anyhow::Ok(arguments.next().context("a compiler needs its gateway and its limits")??);
+    let (gateway, seconds, bytes) = (next()?, next()?, next()?);
     process::limit(Resource::Cpu, seconds)?;
     rustix::process::nice(NICENESS)?;
     let engines = [Engine::new(&Flavour::Plain.config())?, Engine::new(&Flavour::Concurrent.config())?];
     sandbox::confine()?;
-    process::die_with_parent()?;
+    process::follow(Pid::from_raw(gateway.try_into()?).context("the gateway has no pid")?)?;
     // The engine starts its threads on first use, and under the filter there can be no more.
     engines[0].precompile_module(EMPTY_MODULE)?;
     process::die_of_faults();

@@ -6,10 +6,10 @@
 use super::policy::Policy;
 use super::{Link, Noodle, Task, trim};
 use crate::maps::Maps;
-use crate::process::{self, check};
+use crate::process::{self, check, follow};
 use crate::sandbox::{Filter, Sandbox};
 use crate::socket;
-use rustix::process::{Pid, getpid, getppid};
+use rustix::process::{Pid, getpid};
 use rustix::stdio;
 use std::fs::File;
 use std::io;
@@ -32,9 +32,8 @@ impl Nursery {
     pub unsafe fn new(policy: &Policy) -> io::Result<Nursery> {
         policy.check()?;
         let (program, sandbox, caller) = (trim::program(), Sandbox::for_task()?, getpid());
-        let (ours, theirs) = socket::pair()?;
-        // Above the standard three, which are about to be replaced.
-        let theirs = theirs.try_clone()?;
+        // Theirs moves above the standard three, which are about to be replaced.
+        let (ours, theirs) = socket::pair().and_then(|(ours, theirs)| Ok((ours, theirs.try_clone()?)))?;
         let nursery = || {
             let prepared = shed(&theirs).and_then(|maps| {
                 let socket = theirs.try_clone()?;
@@ -116,11 +115,6 @@ fn serve(socket: &OwnedFd, filter: Filter<'_>, caller: Pid) -> io::Result<()> {
         report(socket, clone_spare(socket, filter, caller));
     }
     Ok(())
-}
-
-fn follow(caller: Pid) -> io::Result<()> {
-    process::die_with_parent()?;
-    if getppid() == Some(caller) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
 }
 
 fn clone_spare(socket: &OwnedFd, filter: Filter<'_>, caller: Pid) -> io::Result<()> {

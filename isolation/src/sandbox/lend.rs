@@ -1,14 +1,16 @@
 //! Lending a descriptor to a library that can only open a file by its path.
 //!
-//! A noodle's filter answers a forbidden call with `SIGSYS`. While a loan lasts, the handler answers one `openat` with
+//! A noodle's filter answers `openat` and `statx` with `SIGSYS`. While a loan lasts, the handler answers one `openat` with
 //! the lent descriptor, whatever the path, and `statx` with that file's size. At any other time it ends the process.
 
-use crate::process::check;
+use crate::process::{check, exit};
 use std::io;
 use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 
 const NO_LOAN: i32 = -1;
+/// A signal's `si_code` when a filter raised it.
+const SYS_SECCOMP: i32 = 1;
 static LENT: AtomicI32 = AtomicI32::new(NO_LOAN);
 static OPENED: AtomicBool = AtomicBool::new(false);
 
@@ -33,7 +35,12 @@ pub fn lend<R>(file: OwnedFd, open: impl FnOnce() -> R) -> R {
     result
 }
 
-extern "C" fn on_forbidden_call(_: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+extern "C" fn on_forbidden_call(_: i32, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+    // SAFETY: the kernel passes a valid structure.
+    if unsafe { (*info).si_code } != SYS_SECCOMP {
+        // Another process sent it, so no system call is waiting for an answer.
+        exit(128 + libc::SIGSYS);
+    }
     // SAFETY: the kernel passes the interrupted context, with the call's number and arguments still in its registers.
     let registers = unsafe { &mut (*context).uc_mcontext.gregs };
     let lent = LENT.load(Relaxed);
@@ -43,7 +50,7 @@ extern "C" fn on_forbidden_call(_: i32, _: *mut libc::siginfo_t, context: *mut l
             // SAFETY: the loan keeps the descriptor open, and the fifth argument is the caller's buffer.
             unsafe { describe(BorrowedFd::borrow_raw(lent), registers[libc::REG_R8 as usize] as *mut libc::statx) }
         }
-        // With `SIGSYS` blocked, as it is here, the kernel answers another forbidden call by ending the process.
+        // The filter answers this call by ending the process.
         // SAFETY: `getppid` takes no arguments and changes nothing.
         _ => unsafe { libc::syscall(libc::SYS_getppid) },
     };

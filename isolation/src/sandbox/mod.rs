@@ -25,7 +25,11 @@ impl Sandbox {
     /// If its parent has a tower to answer it, it can also ask to launch an orbit.
     pub fn for_noodle(tower: Option<&Tower>) -> io::Result<Sandbox> {
         let orbits = tower.map_or_else(Vec::new, |_| rules::orbit());
-        Sandbox::new(rules::noodle(orbits), SeccompAction::Allow, SeccompAction::Trap)
+        let Sandbox(rest) = Sandbox::new(rules::noodle(orbits), SeccompAction::Allow, SeccompAction::KillProcess)?;
+        // A program has only two actions, and ends with the one for unlisted calls. Without that, it runs on into the next.
+        let Sandbox(mut lent) = Sandbox::new(rules::lent(), SeccompAction::Trap, SeccompAction::KillProcess)?;
+        lent.pop();
+        Ok(Sandbox([lent, rest].concat()))
     }
 
     /// For a noodle that has its snapshot: nothing more may be mapped, since rollback wouldn't undo it.

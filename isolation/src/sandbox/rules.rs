@@ -65,6 +65,11 @@ pub(super) fn noodle(orbits: Rules) -> Rules {
     common().into_iter().filter(|(call, _)| *call != SYS_mmap).chain(own).chain(orbits).collect()
 }
 
+/// What a noodle's own handler answers, for the library that loads its function. The kernel carries out neither.
+pub(super) fn lent() -> Rules {
+    vec![(SYS_openat, vec![]), (SYS_statx, vec![])]
+}
+
 pub(super) fn orbit() -> Rules {
     // A copy of itself that shares nothing and is its worker's child. The worker's own filter makes it wait for leave.
     vec![(SYS_clone, vec![case(&[(0, !0, crate::orbit::CLONE_FLAGS)])])]
@@ -83,7 +88,7 @@ pub(super) fn unlike_snapshot_with_mapping() -> Rules {
 }
 
 fn unlike_any_snapshot() -> Rules {
-    vec![
+    let own = vec![
         // A rollback wouldn't undo these.
         (SYS_brk, vec![]),
         (SYS_close, vec![]),
@@ -91,7 +96,8 @@ fn unlike_any_snapshot() -> Rules {
         (SYS_mprotect, vec![executable()]),
         // Each further filter would take kernel memory.
         (SYS_seccomp, vec![]),
-    ]
+    ];
+    [own, lent()].concat()
 }
 
 pub(super) fn job() -> Rules {

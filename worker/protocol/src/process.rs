@@ -7,7 +7,7 @@ use std::time::Duration;
 pub const WORKER: &str = "linguine-worker";
 
 /// A process started under this name compiles the component on its standard input to its standard output. Its
-/// arguments are its limits: seconds of CPU, and bytes of memory.
+/// arguments are the gateway's pid, then its limits: seconds of CPU, and bytes of memory.
 pub const COMPILER: &str = "linguine-compiler";
 /// A compiler's exit code when the component is at fault. Its standard error says why.
 pub const REFUSED: i32 = 65;
