@@ -12,7 +12,7 @@ use protocol::Finding;
 use protocol::channel::{self, GatewayEnd};
 use protocol::process::{Notice, Order, WORKER};
 use rustix::event::{EventfdFlags, eventfd};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -218,6 +218,8 @@ async fn keep(first: Worker, mut errands: mpsc::UnboundedReceiver<Errand>, stopp
                 }
                 // With its socket closed, a worker kills and reaps its noodles, and exits.
                 let status = child.wait();
+                // As a container's first process, the gateway inherits a killed worker's noodles.
+                while waitpgid(Pid::from_child(&child), WaitOptions::empty()).is_ok() {}
                 lives.into_inner().values().for_each(|life| life.finish(End::default()));
                 if ended.is_none() {
                     return;

@@ -62,6 +62,11 @@ impl Process {
         self.read("comm").trim_end().into()
     }
 
+    /// One of a gateway's compilers, if any is running.
+    pub fn compiler(self) -> Option<Process> {
+        self.children().into_iter().find(|child| child.name().contains("compil"))
+    }
+
     /// Its process group.
     pub fn group(self) -> Option<String> {
         self.field("status", "NSpgid")?.split_whitespace().next().map(String::from)

@@ -24,6 +24,7 @@ pub struct Builder {
     config: Option<String>,
     cold: bool,
     user: Option<u32>,
+    adopts_orphans: bool,
 }
 
 impl Builder {
@@ -62,6 +63,11 @@ impl Builder {
         if rustix::process::geteuid().is_root() { self.user(54321) } else { self }
     }
 
+    /// Has it inherit its orphaned descendants, as the first process of a container does.
+    pub fn adopting_orphans(self) -> Builder {
+        Builder { adopts_orphans: true, ..self }
+    }
+
     /// Starts the server on free loopback ports, and waits until it is ready.
     #[track_caller]
     pub fn start(mut self) -> Server {
@@ -92,6 +98,11 @@ impl Builder {
         if let Some(id) = self.user {
             command = Command::new(folder.join("linguine"));
             command.env_clear().current_dir(folder).uid(id).gid(id);
+        }
+        if self.adopts_orphans {
+            // `prctl(PR_SET_CHILD_SUBREAPER, 1)`, which lasts through `exec`.
+            command = Command::new("perl");
+            command.env_clear().args(["-e", "syscall(157, 36, 1) == 0 and exec @ARGV"]).arg(crate::binary());
         }
         command.args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--data"]).arg(folder.join("data"));
         if let Some(config) = &self.config {

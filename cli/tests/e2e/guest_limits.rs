@@ -61,7 +61,7 @@ fn a_failure_tells_the_client_nothing_and_the_tenant_why() {
             server.wait_for_log(function, reply.invocation());
         }
         server.wait_for_log(function, "the guest's own secret reason");
-        server.wait_for_log(function, "unreachable");
+        assert!(server.wait_for_log(function, "unreachable").contains("routes::"), "the backtrace has no names");
     });
 }
 

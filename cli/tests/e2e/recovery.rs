@@ -15,6 +15,10 @@ fn busy_noodle(server: &Server) -> Process {
     wait_for("a busy noodle", || server.noodles().into_iter().find(|noodle| noodle.cpu_time().as_millis() > 100))
 }
 
+fn compiler(gateway: Process) -> Process {
+    wait_for("a compiler", || gateway.compiler())
+}
+
 #[test]
 fn a_killed_noodle_fails_only_its_own_call_and_is_replaced() {
     let server = Server::builder().guest(Guest::P2).args(["--cpu", "30s"]).start();
@@ -113,15 +117,39 @@ fn killing_workers_under_load_neither_hangs_nor_repeats_a_call() {
 #[test]
 fn a_killed_compiler_fails_only_its_own_deploy() {
     let server = Server::builder().guest(Guest::P2).start();
-    let workers = server.process().children();
     thread::scope(|scope| {
         let deploy = scope.spawn(|| server.try_deploy(Guest::Storage.path(), "p2", &[]));
-        let compiler = || server.process().children().into_iter().find(|child| !workers.contains(child));
-        wait_for("the compiler", compiler).signal(Signal::KILL);
+        compiler(server.process()).signal(Signal::KILL);
         deploy.join().unwrap().fails_with("compil");
     });
     assert_eq!(server.get("p2", "/").ok(), "hello");
     server.deploy(Guest::Storage, "storage", &[]);
+}
+
+#[test]
+fn a_function_whose_recompilation_is_killed_comes_back() {
+    let mut server = Server::start();
+    server.deploy(Guest::P2, "app", &[]);
+    server.stop(Signal::TERM);
+    std::fs::remove_dir_all(server.data().join("artifacts")).unwrap();
+    // By hand, since the compiler must be caught before the server says that it is ready.
+    let mut serve = harness::linguine();
+    serve.args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--data"]).arg(server.data());
+    let mut again = Running::spawn(&mut serve, &server.folder().join("again"));
+    compiler(again.process()).signal(Signal::KILL);
+    server.url = again.wait_for_line("Serving functions at ");
+    wait_until("the function to be served", || server.get("app", "/").status == 200);
+    assert!(again.output().contains("compiler was stopped"));
+}
+
+#[test]
+fn a_gateway_that_inherits_a_killed_workers_noodles_reaps_them() {
+    let server = Server::builder().guest(Guest::P2).adopting_orphans().start();
+    server.get("p2", "/").ok();
+    let orphans = server.noodles();
+    server.process().children().into_iter().for_each(|worker| worker.signal(Signal::KILL));
+    wait_until("them to be reaped", || orphans.iter().all(|orphan| orphan.name().is_empty()));
+    wait_until("service to come back", || server.get("p2", "/").status == 200);
 }
 
 #[test]
@@ -136,6 +164,9 @@ fn nothing_outlives_a_killed_gateway() {
             call
         })
         .collect::<Vec<_>>();
+    let mut deploy = server.command(&server.token());
+    let _deploy = Running::spawn(deploy.arg("deploy").arg(Guest::Storage.path()), &server.folder().join("deploy"));
+    compiler(server.process());
     let processes = server.process().descendants();
     server.stop(Signal::KILL);
     wait_until("its processes to die", || processes.iter().all(|process| !process.is_alive()));

@@ -126,8 +126,8 @@ fn every_thread_of_a_compiler_is_confined_and_limited() {
         let (gateway, component) = (server.process(), Guest::P2.path());
         std::thread::scope(|scope| {
             let deploy = scope.spawn(|| server.try_deploy(&component, "p2", &[]));
-            let is_confined = |child: &Process| child.name().contains("compil") && filters(*child) > filters(gateway);
-            let compiler = wait_for("a filtered compiler", || gateway.children().into_iter().find(is_confined));
+            let is_confined = |compiler: &Process| filters(*compiler) > filters(gateway);
+            let compiler = wait_for("a filtered compiler", || gateway.compiler().filter(is_confined));
             compiler.signal(Signal::STOP);
             let threads: Vec<_> = compiler.of_each_thread("status").collect();
             let limits = ["Max cpu time", "Max data size", "Max file size"].map(|name| compiler.limit(name));
@@ -299,7 +299,10 @@ fn a_noodle_that_stops_its_timer_is_killed_and_billed_what_the_kernel_counted() 
         let billed = server.wait_for_records("hides", 1)[0]["cpu_ns"].as_f64().unwrap() / 1e9;
         let metrics = server.metrics();
         let counted = metrics.sum("linguine_audit_kernel_cpu_seconds_total", &[]);
-        assert!(billed > 0.05 && billed <= counted * 1.01, "billed {billed} s of {counted} s");
+        assert!(
+            billed > 0.05 && billed >= counted * 0.9 && billed <= counted * 1.01,
+            "billed {billed} s of {counted} s"
+        );
         assert_eq!(metrics.sum("linguine_audit_failures_total", &[]), 1.0);
     });
 }

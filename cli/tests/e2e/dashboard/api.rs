@@ -93,7 +93,9 @@ fn a_quarantine_is_seen_by_its_tenant_and_lifted_only_by_the_operator() {
     });
     assert_eq!((&quarantine["function"], &quarantine["version"]), (&json!("p2"), &json!(1)));
     assert_eq!(read(&server, &stranger, "/quarantines")["items"], json!([]));
+    server.get("p2", "/").assert_outcome(503, "suspended");
     let lift = |token| Reply::to(server.admin(Method::DELETE, "/api/v1/functions/p2/quarantine").bearer_auth(token));
     assert_eq!([lift(&owner).status, lift(&operator).status], [403, 204]);
     assert_eq!(read(&server, &operator, "/quarantines")["items"], json!([]));
+    assert_eq!(server.get("p2", "/").ok(), "hello");
 }

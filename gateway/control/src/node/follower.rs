@@ -146,13 +146,18 @@ impl Follower {
 /// Compiles a stored component, and then has the follower look again at the functions that wait for it.
 async fn fetch(control: Arc<Control>, code: Code) {
     let (tenant, hash) = &code;
-    if let Err(error) = crate::deploy::compile_stored(&control, tenant, hash).await {
+    let mut pause = Duration::from_millis(250);
+    while let Err(error) = crate::deploy::compile_stored(&control, tenant, hash).await {
         let (status, cause) = error.disclose();
         tracing::error!("cannot compile the component {hash} of {tenant}: {}", cause.escape_debug());
         control.node.follower.lock().await.fetching.insert(code.clone(), Some(cause));
         control.node.wake.notify_one();
-        // A component that the compiler refused will most likely be refused again.
-        sleep(Duration::from_secs(if status == StatusCode::UNPROCESSABLE_ENTITY { 300 } else { 2 })).await;
+        sleep(pause).await;
+        // A compiler that was killed may finish next time, but one that keeps refusing or overrunning is costly.
+        pause = (pause * 4).min(Duration::from_secs(if status == StatusCode::UNPROCESSABLE_ENTITY { 300 } else { 2 }));
+        if !control.node.follower.lock().await.waiting.values().any(|missing| missing.contains(&code)) {
+            break;
+        }
     }
     control.node.follower.lock().await.fetching.remove(&code);
     control.node.wake.notify_one();
