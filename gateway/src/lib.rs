@@ -131,6 +131,7 @@ impl Gateway {
     /// Removes a tenant and its functions.
     pub fn remove_tenant(&self, name: &str) {
         self.core.directory.remove_tenant(name);
+        self.core.metrics.forget(name, None);
     }
 
     /// Makes these versions live at once. Running calls finish on theirs, and an unchanged version keeps its noodles.
@@ -140,6 +141,7 @@ impl Gateway {
 
     pub fn remove_function(&self, tenant: &str, name: &str) {
         self.core.directory.remove_function(tenant, name);
+        self.core.metrics.forget(tenant, Some(name));
     }
 
     pub fn set_routes(&self, routes: Vec<RouteSpec>) {

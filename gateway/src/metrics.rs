@@ -103,6 +103,18 @@ impl Metrics {
         Series { ok, cycles: self.cycles.with_label_values(&labels), invocations: self.invocations.clone(), labels }
     }
 
+    /// Drops a deleted function's series, or all of a deleted tenant's, which leaves room for others.
+    pub fn forget(&self, tenant: &str, function: Option<&str>) {
+        let is_gone = |[owner, name]: &[String; 2]| owner == tenant && function.is_none_or(|function| function == name);
+        for [tenant, function] in self.named.lock().extract_if(is_gone) {
+            // Most outcomes have no series to remove.
+            let _ = self.cycles.remove_label_values(&[&tenant, &function]);
+            for outcome in Outcome::ALL {
+                let _ = self.invocations.remove_label_values(&[&tenant, &function, outcome.as_str()]);
+            }
+        }
+    }
+
     pub fn histograms(&self) -> Histograms {
         Histograms { duration: self.duration.local(), queue_wait: self.queue_wait.local() }
     }

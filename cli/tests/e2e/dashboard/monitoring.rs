@@ -120,3 +120,22 @@ fn doctor_passes_without_toolchains_and_fails_without_a_data_folder() {
     assert_eq!([present(&std::env::var("PATH").unwrap()), present("/nowhere")], [[true, true], [true, false]]);
     run(linguine().args(["doctor", "--data"]).arg(binary())).fails_with("data folder");
 }
+
+#[test]
+fn a_deleted_function_or_tenant_leaves_no_series_and_no_folder() {
+    let server = Server::builder().guest(Guest::P2).start();
+    server.create_tenant("gone", &[]);
+    server.deploy(Guest::P2, "p2", &["--tenant", "gone"]);
+    server.deploy(Guest::P2, "brief", &[]);
+    for function in ["p2", "p2--gone", "brief"] {
+        server.get(function, "/trap").assert_outcome(500, "trap");
+    }
+    let series =
+        || ["linguine_cycles_total", "linguine_invocations_total"].map(|name| server.metrics().values(name, &[]).len());
+    assert_eq!((series(), server.data().join("artifacts/gone").exists()), ([3, 6], true));
+    server.cli(&["delete", "brief"]).ok();
+    server.cli(&["delete", "p2", "--tenant", "gone"]).ok();
+    server.cli(&["tenant", "delete", "gone"]).ok();
+    assert_eq!(series(), [1, 2]);
+    wait_until("the tenant's folder to go", || !server.data().join("artifacts/gone").exists());
+}

@@ -130,13 +130,20 @@ impl Artifacts {
     ) -> io::Result<bool> {
         let mut unwanted = Vec::new();
         create_private_folder(&self.root)?;
-        for tenant in entries(&self.root)? {
-            unwanted.extend(entries(&tenant)?.into_iter().filter(|path| !wanted.contains(path)));
+        let folders = entries(&self.root)?;
+        for tenant in &folders {
+            unwanted.extend(entries(tenant)?.into_iter().filter(|path| !wanted.contains(path)));
         }
         let (pins, in_use) = (self.pins.lock(), in_use());
         let is_held =
             |path: &PathBuf| in_use.contains(path) || pins.get(path).is_some_and(|pin| pin.strong_count() > 0);
         unwanted.iter().filter(|path| !is_held(path)).try_for_each(fs::remove_file)?;
+        let pinned: HashSet<_> = pins.keys().filter(|path| is_held(path)).filter_map(|path| path.parent()).collect();
+        // This fails for all but the empty ones.
+        folders
+            .iter()
+            .filter(|folder| !pinned.contains(folder.as_path()))
+            .for_each(|folder| _ = fs::remove_dir(folder));
         Ok(unwanted.iter().any(is_held))
     }
 }

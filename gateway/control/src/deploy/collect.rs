@@ -21,20 +21,21 @@ pub async fn run(control: Arc<Control>) {
     loop {
         let _ = timeout(pause, control.artifacts.collect.notified()).await;
         sleep(SETTLE).await;
-        pause = match collect(&control).await {
-            Ok(true) if pause == PERIOD => SETTLE,
-            Ok(true) => (pause * 2).min(PERIOD),
-            Ok(false) => PERIOD,
-            Err(error) => {
-                tracing::warn!("cannot free unused files and rows: {error:#}");
-                PERIOD
-            }
+        // On a full disk the store can't be written, which is when deleting files matters most.
+        let (rows, files) = (free_rows(&control).await, free_files(&control).await);
+        let is_left = rows.and(files).unwrap_or_else(|error| {
+            tracing::warn!("cannot free unused files and rows: {error:#}");
+            true
+        });
+        pause = match is_left {
+            true if pause == PERIOD => SETTLE,
+            true => (pause * 2).min(PERIOD),
+            false => PERIOD,
         };
     }
 }
 
-/// Returns whether something had to stay because it is still in use.
-async fn collect(control: &Arc<Control>) -> Result<bool> {
+async fn free_rows(control: &Control) -> Result<()> {
     let abandoned = sqlx::query_as::<_, (String, String)>(
         "SELECT tenant, hash FROM components WHERE uploaded < $1
          AND NOT EXISTS (SELECT 1 FROM versions WHERE tenant = components.tenant AND component = hash)",
@@ -43,8 +44,11 @@ async fn collect(control: &Arc<Control>) -> Result<bool> {
         components::discard(control, &tenant, &hash).await?;
     }
     crate::logs::expire(control).await?;
-    control.store.shrink().await?;
+    Ok(control.store.shrink().await?)
+}
 
+/// Returns whether something had to stay because it is still in use.
+async fn free_files(control: &Arc<Control>) -> Result<bool> {
     // While the follower is held, no function starts to use a file between the listing and the deleting.
     let _follower = control.node.follower.lock().await;
     let stored = sqlx::query_as::<_, (String, String)>("SELECT tenant, hash FROM components");
