@@ -76,7 +76,7 @@ impl Budget {
             None => self.used() + bytes <= self.limit,
         };
         while !fits() {
-            let mut idle: Vec<_> = lanes(core, tenant).filter_map(|lane| Some((lane.idle_since()?, lane))).collect();
+            let mut idle: Vec<_> = idle_lanes(core, tenant).collect();
             if idle.is_empty() {
                 return fits();
             }
@@ -96,7 +96,7 @@ impl Budget {
 
 /// Evicts the least recently used noodle, unless even that one is in use. No lane may be locked.
 pub fn evict_longest_idle(core: &Core) {
-    let oldest = lanes(core, None).filter_map(|lane| Some((lane.idle_since()?, lane))).min_by_key(|(since, _)| *since);
+    let oldest = idle_lanes(core, None).min_by_key(|(since, _)| *since);
     if let Some((_, lane)) = oldest.filter(|(since, _)| since + IN_USE < clock::now()) {
         lane.evict();
     }
@@ -105,6 +105,11 @@ pub fn evict_longest_idle(core: &Core) {
 fn lanes<'a>(core: &'a Core, tenant: Option<&'a Arc<Tenant>>) -> impl Iterator<Item = Arc<Lane>> + 'a {
     let all = core.shards.iter().flat_map(|shard| shard.lanes());
     all.filter(move |lane| tenant.is_none_or(|tenant| Arc::ptr_eq(&lane.version.tenant, tenant)))
+}
+
+/// Those with an idle noodle, each after the time at which that was last used.
+fn idle_lanes<'a>(core: &'a Core, tenant: Option<&'a Arc<Tenant>>) -> impl Iterator<Item = (u64, Arc<Lane>)> + 'a {
+    lanes(core, tenant).filter_map(|lane| Some((lane.idle_since()?, lane)))
 }
 
 fn end_largest_call(core: &Core, tenant: &Arc<Tenant>, outcome: Outcome) {

@@ -161,3 +161,31 @@ fn a_call_cancelled_in_any_state_releases_all_that_it_held() {
         });
     }
 }
+
+#[test]
+fn calls_that_are_known_to_be_long_share_a_few_noodles() {
+    let server = server_with(&[], &["--threads", "1", "--quantum", "50us"]);
+    let (target, calls) = ("/spin?iters=2000000", 16 * cores());
+    let expected = server.get("p2", target).ok();
+    (0..20).for_each(|_| _ = server.get("p2", target).ok());
+    assert_eq!(in_parallel(calls, |_| server.get("p2", target).ok()), vec![expected; calls]);
+    let started = server.metrics().sum("linguine_cold_starts_total", &[]);
+    assert!(started < calls as f64 / 2.0, "{started} noodles were started for {calls} calls");
+}
+
+#[test]
+fn a_call_that_is_known_to_be_long_waits_behind_no_sleeper_and_no_runaway() {
+    let server = server_with(&[], &["--threads", "1"]);
+    // These are all of one kind, and only the body says how long each takes.
+    let call = |query: &str| {
+        let mut call = server.connect();
+        call.request("p2", "POST /as-told", &["content-length: 60"]).send(format!("{query:&<60}"));
+        call
+    };
+    let finish = || call("iters=5000000").response().reply.ok();
+    let expected = finish();
+    for query in ["ms=500000", "iters=999999999999999"] {
+        let _stuck: Vec<_> = (0..4 * cores()).map(|_| call(query)).collect();
+        assert_eq!(finish(), expected);
+    }
+}

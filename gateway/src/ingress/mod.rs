@@ -16,7 +16,7 @@ pub use reply::{Reply, status_of};
 pub use resumable::Runs;
 
 use crate::directory::Function;
-use crate::pool::{Call, Lane, Lineage, Permit};
+use crate::pool::{Call, Kind, Lane, Lineage, Permit};
 use crate::shard::Shard;
 use crate::{Core, Settings, telemetry};
 use billing::Outcome;
@@ -130,8 +130,8 @@ where
         Err(outcome) => return refuse(outcome),
     };
     let lineage = if let Caller::Function(lineage) = caller { Some(lineage) } else { None };
-    let make_call = |permit, frame, head_len, rest| {
-        let mut call = Call::new(permit, frame, head_len);
+    let make_call = |permit, frame: Vec<u8>, head_len, rest| {
+        let mut call = Call::new(permit, Kind::of(parts, frame.len() - head_len), frame, head_len);
         (call.rest, call.lineage, call.is_head) = (rest, lineage, parts.method == Method::HEAD);
         call.watch = parts.extensions.get().cloned();
         call

@@ -1,7 +1,8 @@
 //! One call, and all that it holds. Ending it ends everything that it started.
 
 use super::outflow::{Broken, Pipe};
-use super::{Lane, Outflow};
+use super::seats::Seat;
+use super::{Kind, Lane, Outflow};
 use crate::telemetry::Watch;
 use billing::{Cycles, InvocationId, Outcome, Record};
 use bytes::Bytes;
@@ -59,6 +60,8 @@ impl Drop for Permit {
 pub struct Call {
     permit: Permit,
     pub id: InvocationId,
+    pub kind: Kind,
+    pub(super) seat: Option<Seat>,
     pub lineage: Option<Lineage>,
     pub watch: Option<Arc<Watch>>,
     /// When it arrived, in Unix nanoseconds.
@@ -133,12 +136,14 @@ impl Sending {
 }
 
 impl Call {
-    pub fn new(permit: Permit, frame: Vec<u8>, head_len: usize) -> Box<Call> {
+    pub fn new(permit: Permit, kind: Kind, frame: Vec<u8>, head_len: usize) -> Box<Call> {
         let time = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_nanos() as u64);
         Box::new(Call {
             id: permit.lane.shard.next_id(time),
             deadline: clock::after(permit.arrival, permit.lane.version.spec.limits.wall),
             permit,
+            kind,
+            seat: None,
             lineage: None,
             watch: None,
             time,

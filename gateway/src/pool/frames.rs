@@ -3,6 +3,7 @@
 use super::Lane;
 use super::lane::State;
 use super::noodle::{MOST_CYCLES, Noodle, Violation};
+use super::seats::LONGEST_SITTING;
 use crate::{buckets, egress};
 use billing::{Cycles, Outcome};
 use bytes::Bytes;
@@ -219,7 +220,7 @@ impl Lane {
         }
         let nanos = self.version.core.ledger.frequency().nanos(Cycles(report.guest_cycles + report.host_cycles));
         if ending == Ending::Returned {
-            state.habits.note_cpu(nanos);
+            state.habits.note_cpu(call.kind, nanos);
         }
         if !call.has_stalled {
             state.habits.note_stall(false);
@@ -245,10 +246,14 @@ impl Lane {
     /// The calls behind a stalled one go elsewhere, and the lane keeps a noodle warm for the next.
     fn on_stalled(self: &Arc<Self>, state: &mut State, id: u64, now: u64) -> Result<(), Violation> {
         let noodle = state.noodles.get_mut(&id).expect("the frame came from it");
+        let used = self.version.core.ledger.frequency().nanos(Cycles(noodle.progress()));
+        if let Some(call) = noodle.calls.front_mut() {
+            call.has_stalled = true;
+            call.seat.take_if(|_| !noodle.is_long || used > LONGEST_SITTING);
+        }
         if std::mem::replace(&mut noodle.is_stalled, true) {
             return Ok(());
         }
-        noodle.calls.iter_mut().take(1).for_each(|call| call.has_stalled = true);
         noodle.recall()?.into_iter().rev().for_each(|call| state.backlog.push_front(call));
         if noodle.calls.is_empty() {
             return Err(Violation("it stalled a call that it hadn't started"));

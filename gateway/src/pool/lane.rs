@@ -3,6 +3,7 @@
 //! Short calls queue behind each other on few noodles, since a noodle that is awake takes its next call for nothing.
 //! The lane spreads out when a queue would make a call wait and a core is free, and whenever calls stall.
 
+use super::habits::Habits;
 use super::noodle::{Noodle, Stance};
 use super::{Call, Pool, Source, Version};
 use crate::DeployError;
@@ -25,8 +26,6 @@ const TINY: u64 = 20_000;
 /// The most work that is written into one noodle's ring, and the most calls.
 const RING_WORK: u64 = 4_000_000;
 const RING_CALLS: u64 = 64;
-/// Calls that usually take less than this are short, even if they take more than a quantum.
-const ORDINARY: u64 = 1_500_000;
 /// How often a short call is looked at, unless some call on the machine is long and this one may be too by then. Each
 /// look costs a signal.
 const CALM_TICK: u64 = 1_000_000;
@@ -36,9 +35,10 @@ pub struct Lane {
     pub version: Arc<Version>,
     pub shard: &'static Shard,
     pub(super) pool: Weak<Pool>,
-    /// How many of its noodles are busy, and how many it has, for its siblings to read.
+    /// How many of its noodles are busy, how many it has, and how many of its calls have seats, for its siblings to read.
     pub(super) busy: AtomicUsize,
     pub(super) size: AtomicUsize,
+    pub(super) seated: AtomicUsize,
     pub(super) state: Mutex<State>,
 }
 
@@ -49,6 +49,8 @@ pub(super) struct State {
     /// The most recently used is last.
     pub idle: Vec<u64>,
     pub backlog: VecDeque<Box<Call>>,
+    /// Calls that wait for a seat before they join the backlog.
+    pub held: VecDeque<Box<Call>>,
     pub starting: usize,
     pub habits: Habits,
     pub is_listed: bool,
@@ -60,46 +62,17 @@ pub(super) struct State {
     pub trial: Option<oneshot::Sender<Result<(), DeployError>>>,
 }
 
-/// What the version's calls have been like lately.
-pub(super) struct Habits {
-    /// Nanoseconds of CPU.
-    typical: u64,
-    /// The share that blocked or ran long, out of 256.
-    stalls: u32,
-}
-
-impl Default for Habits {
-    fn default() -> Habits {
-        Habits { typical: 50_000, stalls: 0 }
-    }
-}
-
-impl Habits {
-    /// One outlier moves the estimate by little.
-    pub fn note_cpu(&mut self, nanos: u64) {
-        self.typical = (7 * self.typical + nanos.clamp(2_000, 4 * self.typical).min(4 * ORDINARY)) / 8;
-    }
-
-    pub fn note_stall(&mut self, stalled: bool) {
-        self.stalls = self.stalls * 3 / 4 + if stalled { 64 } else { 0 };
-    }
-
-    fn tends_to_stall(&self) -> bool {
-        self.stalls > 128
-    }
-}
-
 impl Lane {
     pub(super) fn new(pool: &Arc<Pool>, shard: &'static Shard) -> Arc<Lane> {
-        let (busy, size, state) = Default::default();
-        Arc::new(Lane { version: pool.version.clone(), shard, pool: Arc::downgrade(pool), busy, size, state })
+        let (busy, size, seated, state) = Default::default();
+        Arc::new(Lane { version: pool.version.clone(), shard, pool: Arc::downgrade(pool), busy, size, seated, state })
     }
 
     pub(super) fn dispatch(self: &Arc<Self>, call: Box<Call>) {
         let (mut state, now) = (self.state.lock(), call.arrival());
-        if state.habits.typical < ORDINARY {
+        if state.habits.is_ordinary() && !self.needs_seat(&state.habits, &call) {
             self.version.core.turns.hurry(now);
-            self.shard.expect(state.habits.typical);
+            self.shard.expect(state.habits.typical());
         }
         state.backlog.push_back(call);
         self.place(&mut state, now);
@@ -108,7 +81,7 @@ impl Lane {
 
     /// Moves calls from the backlog into rings, and asks for the noodles that the rest need.
     pub(super) fn place(self: &Arc<Self>, state: &mut State, now: u64) {
-        while !state.backlog.is_empty()
+        while self.seat(state)
             && let Some(id) = self.choose(state, now)
             && let Some(call) = state.backlog.pop_front()
         {
@@ -131,7 +104,7 @@ impl Lane {
     }
 
     fn choose(self: &Arc<Self>, state: &mut State, now: u64) -> Option<u64> {
-        let (typical, stalls) = (state.habits.typical, state.habits.tends_to_stall());
+        let (typical, stalls) = (state.habits.typical(), state.habits.tends_to_stall());
         let least_busy = state.busy.iter().map(|id| (state.noodles[id].calls.len() as u64, *id)).min();
         let depth = (RING_WORK / typical).clamp(2, RING_CALLS);
         let has_room = least_busy.filter(|(calls, _)| !stalls && *calls < depth);
@@ -150,20 +123,27 @@ impl Lane {
     }
 
     fn has_free_core(&self) -> bool {
-        let busy = |pool: Arc<Pool>| pool.lanes().map(|lane| lane.busy.load(Relaxed)).sum::<usize>();
-        self.pool.upgrade().map_or(0, busy).max(self.busy.load(Relaxed)) < self.version.core.cores
+        self.in_all_lanes(|lane| &lane.busy) < self.version.core.cores
+    }
+
+    /// The sum of a count over the version's lanes.
+    pub(super) fn in_all_lanes(&self, count: impl Fn(&Lane) -> &AtomicUsize) -> usize {
+        let sum = |pool: Arc<Pool>| pool.lanes().map(|lane| count(lane).load(Relaxed)).sum();
+        self.pool.upgrade().map_or_else(|| count(self).load(Relaxed), sum)
+    }
+
+    pub(super) fn quantum(&self) -> u64 {
+        clock::after(0, self.version.core.settings.quantum)
     }
 
     /// How closely a call's noodle is to watch it.
     fn pace(&self, habits: &Habits, now: u64) -> protocol::Call {
-        let (turns, quantum) = (&self.version.core.turns, clock::after(0, self.version.core.settings.quantum));
-        let is_ordinary = habits.typical < ORDINARY;
-        let patience = if is_ordinary { quantum.max(3 * habits.typical) } else { quantum };
-        let longest_tick = quantum.max(CALM_TICK);
+        let (turns, quantum) = (&self.version.core.turns, self.quantum());
+        let (patience, longest_tick) = (habits.patience(quantum), quantum.max(CALM_TICK));
         protocol::Call {
-            tick: if is_ordinary && turns.is_calm(now) { longest_tick } else { longest_tick.min(patience) },
+            tick: if habits.is_ordinary() && turns.is_calm(now) { longest_tick } else { longest_tick.min(patience) },
             patience,
-            slice: habits.typical * 3 / 2,
+            slice: habits.typical() * 3 / 2,
             is_beside_long: turns.has_long_calls(),
             crowded: turns.is_crowded(),
             ..protocol::Call::default()
@@ -288,6 +268,6 @@ impl Lane {
 
     pub fn has_calls(&self) -> bool {
         let state = self.state.lock();
-        !state.backlog.is_empty() || state.noodles.values().any(|noodle| !noodle.calls.is_empty())
+        state.has_waiting() || state.noodles.values().any(|noodle| !noodle.calls.is_empty())
     }
 }

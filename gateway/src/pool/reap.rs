@@ -15,14 +15,18 @@ const LONGEST_WAIT: u64 = 10_000_000_000;
 impl Lane {
     /// Ends the waiting calls that have lost their client or run out of time.
     pub(super) fn expire_backlog(&self, state: &mut State, now: u64) {
-        for _ in 0..state.backlog.len() {
-            let Some(call) = state.backlog.pop_front() else { break };
-            if call.response.pipe.is_abandoned() {
-                call.finish(Outcome::ClientGone, &Report::default());
-            } else if now > call.deadline.min(call.arrival() + LONGEST_WAIT) {
-                call.refuse(Outcome::Overloaded);
-            } else {
-                state.backlog.push_back(call);
+        for (queue, longest_wait) in [(&mut state.backlog, LONGEST_WAIT), (&mut state.held, u64::MAX)] {
+            for _ in 0..queue.len() {
+                let Some(call) = queue.pop_front() else { break };
+                // A call with a seat may have been held for longer than that, and its noodle is on its way.
+                let longest_wait = if call.seat.is_some() { u64::MAX } else { longest_wait };
+                if call.response.pipe.is_abandoned() {
+                    call.finish(Outcome::ClientGone, &Report::default());
+                } else if now > call.deadline.min(call.arrival().saturating_add(longest_wait)) {
+                    call.refuse(Outcome::Overloaded);
+                } else {
+                    queue.push_back(call);
+                }
             }
         }
     }
@@ -36,11 +40,11 @@ impl Lane {
             if !state.is_retired && is_last && (state.noodles.len() > 1 || !self.has_warm_elder()) {
                 break;
             }
-            self.remove(state, id);
+            self.dismiss(state, id);
         }
         if state.noodles.is_empty()
             && state.starting == 0
-            && state.backlog.is_empty()
+            && !state.has_waiting()
             && std::mem::take(&mut state.is_listed)
         {
             self.shard.unlist(self);
@@ -68,8 +72,10 @@ impl Lane {
     /// Ends the longest-idle noodle, if there still is one.
     pub fn evict(&self) {
         let state = &mut *self.state.lock();
-        let evicted = state.idle.first().copied().and_then(|id| self.remove(state, id));
-        evicted.inspect(|_| self.version.core.metrics.evictions.inc());
+        if let Some(&id) = state.idle.first() {
+            self.dismiss(state, id);
+            self.version.core.metrics.evictions.inc();
+        }
     }
 
     /// The running call whose noodle holds the most, with those bytes.

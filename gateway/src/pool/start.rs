@@ -86,7 +86,7 @@ impl Lane {
         state.backoff_until = clock::now() + BACKOFF;
         state.trial.take().map(|trial| trial.send(Err(cause.into())));
         if state.busy.is_empty() && state.starting == 0 {
-            state.backlog.drain(..).for_each(|call| call.refuse(outcome));
+            state.take_waiting().for_each(|call| call.refuse(outcome));
         }
     }
 
@@ -128,7 +128,7 @@ impl Lane {
         }
         self.version.strike(cause, false);
         state.backoff_until = clock::now() + BACKOFF;
-        for call in state.backlog.drain(..) {
+        for call in state.take_waiting() {
             call.explain(cause);
             call.finish(Outcome::Trap, &Report::default());
         }

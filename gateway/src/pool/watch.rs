@@ -74,6 +74,13 @@ impl Lane {
         }
     }
 
+    /// Ends an idle noodle, after a last look at the kernel's clock.
+    pub(super) fn dismiss(&self, state: &mut State, id: u64) {
+        let Some(mut noodle) = self.remove(state, id) else { return };
+        let unreported = self.audit(&mut noodle, clock::now(), None);
+        self.bill_unreported(&mut noodle, unreported, &mut Report::default());
+    }
+
     /// Adds CPU time that a noodle hid to its running call, or else to its last.
     fn bill_unreported(&self, noodle: &mut Noodle, unreported: Cycles, running: &mut Report) {
         let unreported = unreported + std::mem::take(&mut noodle.unreported);
@@ -131,7 +138,7 @@ impl Lane {
     fn end_outdated(&self, state: &mut State) {
         let is_outdated = |id: &u64| state.noodles[id].shelves.iter().any(|shelf| shelf.is_abandoned());
         for id in state.idle.iter().copied().filter(is_outdated).collect::<Vec<_>>() {
-            self.remove(state, id);
+            self.dismiss(state, id);
         }
     }
 
@@ -146,9 +153,14 @@ impl Lane {
     fn inspect(&self, noodle: &mut Noodle, now: u64) -> Result<(), Option<Violation>> {
         let is_idle = noodle.stance() == Stance::Idle;
         let counted = noodle.audit.kernel;
+        let has_unread = noodle.channel.up.is_ready();
+        if has_unread {
+            // Whether or not it has rung, so that it can't put off the checks below by leaving a frame there.
+            noodle.process.life.watcher.wake();
+        }
         // Frames that are waiting to be read would earn it allowances.
         let is_due = now > noodle.audit.began + if is_idle { IDLE_WINDOW } else { BUSY_WINDOW };
-        if is_due && (!noodle.channel.up.is_ready() || now > noodle.audit.began + 2 * IDLE_WINDOW) {
+        if is_due && (!has_unread || now > noodle.audit.began + 2 * IDLE_WINDOW) {
             noodle.unreported = self.audit(noodle, now, None);
             if noodle.unreported > Cycles(0) {
                 return Err(Some(Violation("it used more CPU time than it reported")));
@@ -166,10 +178,7 @@ impl Lane {
         let used = if is_idle { 0 } else { noodle.progress() };
         if let Some(call) = noodle.calls.front_mut() {
             let used = self.version.core.ledger.frequency().duration(Cycles(used));
-            if !call.is_resumable
-                && !noodle.channel.up.is_ready()
-                && used > self.version.spec.limits.cpu + Duration::from_millis(500)
-            {
+            if !call.is_resumable && !has_unread && used > self.version.spec.limits.cpu + Duration::from_millis(500) {
                 call.verdict.get_or_insert(Outcome::CpuLimit);
                 return Err(Some(Violation("it ran past its CPU limit")));
             }

@@ -121,6 +121,15 @@ pub async fn serve<C: Call>(mut call: C) {
             C::sleep(query.millis("ms")).await;
             format!("{:016x}", compute::spin(query.number("iters")))
         }
+        // The same, quietly, with its query in its body.
+        "as-told" => {
+            let told = call.body().read().await.unwrap().unwrap();
+            let (_, query) = Query::split(&format!("?{}", String::from_utf8_lossy(&told)));
+            if query.number("ms") > 0 {
+                C::sleep(query.millis("ms")).await;
+            }
+            format!("{:016x}", compute::spin(query.number("iters")))
+        }
         "sleep" => {
             C::sleep(query.millis("ms")).await;
             "slept".into()
