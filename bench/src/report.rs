@@ -43,6 +43,12 @@ impl Row {
         Row { errors, other_errors, ..self }
     }
 
+    /// Makes missing its goal an error, which fails the run.
+    pub fn required(self) -> Row {
+        let is_missed = self.goal.is_some_and(|goal| !self.judge(goal).1);
+        Row { errors: self.errors + u64::from(is_missed), ..self }
+    }
+
     /// What a reader must know before quoting the figure.
     pub fn note(self, note: impl Into<Option<&'static str>>) -> Row {
         Row { note: note.into(), ..self }
@@ -115,6 +121,7 @@ mod tests {
         let row = |value| Row::new("speed", value, "req/s").beside("peer", 10.0).goal(Goal::RatioAtLeast(3.0));
         assert_eq!(result(row(30.0)), "met");
         assert_eq!(result(row(29.9)), "MISSED");
+        assert_eq!([30.0, 29.9].map(|value| row(value).required().errors), [0, 1]);
         assert!(result(row(90.0).errors(1, 0)).starts_with("ERRORS"));
         assert!(result(row(90.0).errors(0, 1)).starts_with("ERRORS"));
         assert_eq!(result(Row::new("delay", f64::NAN, "µs").goal(Goal::AtMost(1.0))), "MISSED");
