@@ -87,8 +87,17 @@ impl Habits {
 
     /// Whether every recent call like this one took enough CPU to become long now.
     pub fn foresees_long(&self, kind: Kind, quantum: u64) -> bool {
+        self.least(kind) > self.patience(quantum)
+    }
+
+    /// Whether a call like this one may be over so soon that long calls should make way for it.
+    pub fn may_be_brief(&self, kind: Kind) -> bool {
+        self.least(kind) < ORDINARY / 2
+    }
+
+    fn least(&self, kind: Kind) -> u64 {
         let (known, least) = self.kinds[kind.slot()];
-        u64::from(if known == kind { least.0 } else { self.others.0 }) > self.patience(quantum)
+        if known == kind { least.0 } else { self.others.0 }.into()
     }
 }
 

@@ -70,8 +70,10 @@ impl Lane {
 
     pub(super) fn dispatch(self: &Arc<Self>, call: Box<Call>) {
         let (mut state, now) = (self.state.lock(), call.arrival());
-        if state.habits.is_ordinary() && !self.needs_seat(&state.habits, &call) {
+        if state.habits.may_be_brief(call.kind) {
             self.version.core.turns.hurry(now);
+        }
+        if state.habits.is_ordinary() {
             self.shard.expect(state.habits.typical());
         }
         state.backlog.push_back(call);
@@ -90,7 +92,7 @@ impl Lane {
                 call.finish(Outcome::ClientGone, &Report::default());
                 continue;
             }
-            let pace = self.pace(&state.habits, now);
+            let pace = protocol::Call { starts_long: call.seat.is_some(), ..self.pace(&state.habits, now) };
             let given = state.noodles.get_mut(&id).expect("a listed noodle exists").give(call, pace);
             if let Err(call) = given {
                 return state.backlog.push_front(call);

@@ -56,6 +56,8 @@ pub struct Call {
     pub tick: u64,
     /// Nanoseconds of CPU after which it is long.
     pub patience: u64,
+    /// It is sure to be long, and so needs a turn to start.
+    pub starts_long: bool,
     /// Nanoseconds of CPU in which it is likely to end, if it is long. It then needn't make way for its siblings.
     pub slice: u64,
     /// Some long call was running when this was sent, so polling would only hand it the core.

@@ -22,8 +22,6 @@ pub struct Port {
     pub pause: Pause,
     /// Whether the call has been interrupted since it last looked at its events and timers.
     pub ticked: bool,
-    /// Whether to send each piece of a response at once. A short call's go together, when it ends.
-    pub eager: bool,
     /// The position in the ring up to which the gateway has been told.
     announced: u64,
 }
@@ -57,7 +55,6 @@ impl Port {
             open_stacks: 0,
             pause: Pause::Event(0),
             ticked: false,
-            eager: false,
             announced: 0,
         }
     }
@@ -89,7 +86,7 @@ impl Port {
             self.flush();
             return Err(encoded.len() + tail.len());
         }
-        if (self.eager && !matches!(message, Up::Log(_))) || self.channel.up.position() - self.announced >= CHUNK as u64
+        if self.channel.up.position() - self.announced >= CHUNK as u64
         {
             self.flush();
         }

@@ -119,8 +119,12 @@ impl Supervisor {
         body: impl FnOnce() -> T,
     ) -> Result<T, Ending> {
         let run = &mut self.run;
-        let now = clock::now();
+        let mut now = clock::now();
         run.begin(call, cpu, now, memory);
+        if call.starts_long {
+            run.take_turns(0)?;
+            now = clock::now();
+        }
         run.check(now)?;
         port::with(|port| port.meter.resume());
         // SAFETY: the call shares only the port with this code, and uses that in uninterruptible sections. All else that
@@ -148,7 +152,6 @@ impl Supervisor {
         self.run.show_progress(memory);
         self.run.finished += report.guest_cycles + report.host_cycles;
         port::with(|port| {
-            port.eager = false;
             port.send(Up::Done(ending, report), &[]);
             port.channel.up.publish();
             if !port.channel.calls.is_ready() || report.started + self.run.cpu > batch_started + BATCH {
@@ -251,7 +254,7 @@ impl Run {
             _ if self.is_long && self.is_brisk(clock::now()) => rustix::thread::sched_yield(),
             _ => {}
         }
-        self.take_turns()?;
+        self.take_turns(self.call.patience)?;
         self.check(clock::now())
     }
 
@@ -301,19 +304,18 @@ impl Run {
         }
     }
 
-    /// Asks for a turn when one is due, and waits until the call may run.
-    fn take_turns(&mut self) -> Result<(), Ending> {
+    /// Asks for a turn when one is due, as it is once a short call has used `patience`, and waits until the call may run.
+    fn take_turns(&mut self, patience: u64) -> Result<(), Ending> {
         let used = self.cpu - self.cpu_at_turn;
         self.signals.core().store(rustix::thread::sched_getcpu() as u32, Relaxed);
         let standing = match self.is_long {
-            false if used < self.call.patience => return Ok(()),
+            false if used < patience => return Ok(()),
             false if !self.call.crowded => Some(Turn::Asked),
             false => Some(Turn::Hold),
             true => (used >= self.slice()).then_some(Turn::Hold),
         };
         if let Some(standing) = standing {
             (self.is_long, self.cpu_at_turn) = (true, self.cpu);
-            port::with(|port| port.eager = true);
             self.signals.set_turn(standing);
             tell(Up::WantTurn);
         }
