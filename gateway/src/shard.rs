@@ -20,6 +20,8 @@ use tokio::task::JoinHandle;
 
 /// How often waiting calls, idle noodles and the kernel's clocks are looked at.
 const SWEEP: Duration = Duration::from_millis(100);
+/// A lane that has only idle noodles is in one of this many sweeps.
+const IDLE_SWEEPS: usize = 10;
 
 #[repr(align(128))]
 pub struct Shard {
@@ -66,10 +68,11 @@ impl Shard {
     pub fn attend(&'static self, core: &'static Core) {
         self.spawn(self.linger(core));
         self.spawn(async move {
-            loop {
+            for round in (0..IDLE_SWEEPS).cycle() {
                 tokio::time::sleep(SWEEP).await;
-                let now = clock::now();
-                self.lanes().iter().for_each(|lane| lane.sweep(now));
+                let is_due = |lane: &&Arc<Lane>| round == 0 || lane.is_active.load(Relaxed);
+                let (due, now): (Vec<_>, _) = (self.lanes.lock().iter().filter(is_due).cloned().collect(), clock::now());
+                due.iter().for_each(|lane| lane.sweep(now));
                 self.flush();
                 if self.index == 0 {
                     core.budget.enforce(core);

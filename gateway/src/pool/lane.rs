@@ -15,7 +15,7 @@ use isolation::clock;
 use parking_lot::Mutex;
 use protocol::{Exchange, Part, Report};
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use tokio::sync::oneshot;
 
@@ -39,6 +39,8 @@ pub struct Lane {
     pub(super) busy: AtomicUsize,
     pub(super) size: AtomicUsize,
     pub(super) seated: AtomicUsize,
+    /// Whether it had more than idle noodles at its last sweep, or has been used since.
+    pub is_active: AtomicBool,
     pub(super) state: Mutex<State>,
 }
 
@@ -64,8 +66,8 @@ pub(super) struct State {
 
 impl Lane {
     pub(super) fn new(pool: &Arc<Pool>, shard: &'static Shard) -> Arc<Lane> {
-        let (busy, size, seated, state) = Default::default();
-        Arc::new(Lane { version: pool.version.clone(), shard, pool: Arc::downgrade(pool), busy, size, seated, state })
+        let (busy, size, seated, is_active, state) = Default::default();
+        Arc::new(Lane { version: pool.version.clone(), shard, pool: Arc::downgrade(pool), busy, size, seated, is_active, state })
     }
 
     pub(super) fn dispatch(self: &Arc<Self>, call: Box<Call>) {
@@ -83,6 +85,7 @@ impl Lane {
 
     /// Moves calls from the backlog into rings, and asks for the noodles that the rest need.
     pub(super) fn place(self: &Arc<Self>, state: &mut State, now: u64) {
+        self.is_active.store(true, Relaxed);
         while self.seat(state)
             && let Some(id) = self.choose(state, now)
             && let Some(call) = state.backlog.pop_front()

@@ -10,6 +10,7 @@ use protocol::Report;
 use rustix::process::Signal;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// How long a noodle is idle before its rings are trimmed. All times are in nanoseconds.
@@ -132,6 +133,8 @@ impl Lane {
         self.expire_backlog(state, now);
         self.place(state, now);
         self.reap(state, now);
+        let is_active = state.has_waiting() || state.starting > 0 || state.idle.len() < state.noodles.len();
+        self.is_active.store(is_active, Relaxed);
     }
 
     /// Ends the idle noodles whose bucket's domain has moved. They are right without it, but slow.
