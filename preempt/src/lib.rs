@@ -36,5 +36,5 @@ pub use cleanup::on_cancel;
 pub use future::{Preemptible, uninterrupted};
 pub use stack::Stack;
 pub use switch::{Registers, pause, uninterruptible};
-pub use thread::prepare_thread;
+pub use thread::{prepare_thread, quiet_timer};
 pub use timer::SIGNAL;

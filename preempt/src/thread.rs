@@ -8,7 +8,7 @@ use crate::switch::{self, Yielder};
 use crate::timer::{SIGNAL, Timer};
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
 use std::{io, mem, ptr};
 
 pub(crate) const PAGE: usize = 4096;
@@ -120,4 +120,12 @@ fn install_handler() -> io::Result<()> {
 pub fn prepare_thread() -> io::Result<Range<usize>> {
     let start = ptr::from_ref(Thread::prepared()?).addr();
     Ok(start..start + PAGE)
+}
+
+/// Stops the timer that the last call left running. Call it before a sleep, which its signal would otherwise interrupt.
+/// Inside a call it does nothing.
+pub fn quiet_timer() {
+    if let Some(thread) = Thread::current().filter(|thread| thread.deadline.load(Relaxed) == 0) {
+        thread.timer.disarm();
+    }
 }

@@ -1,4 +1,4 @@
-//! A thread's one-shot timer. Arming one costs microseconds in a virtual machine, so it is lazy: it is never disarmed,
+//! A thread's one-shot timer. Arming one costs microseconds in a virtual machine, so it is lazy: it outlasts its call,
 //! and is moved only when it would otherwise fire too late. Whoever gets an early signal asks again.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -73,6 +73,13 @@ impl Timer {
     /// Records that the promised signal has come.
     pub(crate) fn fired(&self) {
         self.armed.store(0, Relaxed);
+    }
+
+    pub(crate) fn disarm(&self) {
+        if self.armed.load(Relaxed) != 0 {
+            // To the kernel too, a time of 0 is none.
+            self.arm(0);
+        }
     }
 
     #[cold]

@@ -83,6 +83,18 @@ fn a_call_without_a_limit_ignores_an_earlier_calls_timer() {
 }
 
 #[test]
+fn a_quieted_timer_interrupts_no_sleep_and_still_stops_a_runaway() {
+    let is_interrupted = |quiet: fn()| {
+        finish(launch(|| (), Duration::from_millis(200)), LONG, || ());
+        quiet();
+        // SAFETY: there are no descriptors to point to.
+        unsafe { libc::poll(std::ptr::null_mut(), 0, 400) < 0 }
+    };
+    assert_eq!([is_interrupted(|| ()), is_interrupted(preempt::quiet_timer)], [true, false]);
+    unfinished(launch(|| (preempt::quiet_timer(), forever()), SHORT));
+}
+
+#[test]
 fn a_pause_is_told_from_a_timeout() {
     let call = unfinished(launch(|| (pause(), forever()), LONG));
     assert!(call.paused());

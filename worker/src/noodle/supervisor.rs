@@ -99,6 +99,7 @@ impl Supervisor {
             }
             let mut trim_at = memory.is_worth_trimming().then(|| clock::now() + TRIM_AFTER);
             while !has_call() {
+                preempt::quiet_timer();
                 self.run.signals.noodle_bell().sleep(trim_at, has_call);
                 if trim_at.take_if(|at| clock::now() >= *at).is_some() {
                     // SAFETY: a claim that finds nothing allocates nothing that it keeps.
@@ -280,6 +281,7 @@ impl Run {
     fn sleep(&self, until: u64, ready: impl Fn() -> bool) -> Result<(), Ending> {
         while !ready() && self.check(clock::now())? < until {
             let until = Some(until.min(self.call.deadline)).filter(|until| *until != u64::MAX);
+            preempt::quiet_timer();
             self.signals.noodle_bell().sleep(until, || ready() || self.is_cancelled());
         }
         Ok(())
