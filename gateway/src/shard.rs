@@ -71,7 +71,8 @@ impl Shard {
             for round in (0..IDLE_SWEEPS).cycle() {
                 tokio::time::sleep(SWEEP).await;
                 let is_due = |lane: &&Arc<Lane>| round == 0 || lane.is_active.load(Relaxed);
-                let (due, now): (Vec<_>, _) = (self.lanes.lock().iter().filter(is_due).cloned().collect(), clock::now());
+                let (due, now): (Vec<_>, _) =
+                    (self.lanes.lock().iter().filter(is_due).cloned().collect(), clock::now());
                 due.iter().for_each(|lane| lane.sweep(now));
                 self.flush();
                 if self.index == 0 {

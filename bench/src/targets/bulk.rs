@@ -1,4 +1,4 @@
-//! T4: calls that compute, and large bodies, beside a peer that also enforces a time limit.
+//! T4: calls that compute or wait, and large bodies, beside a peer that also enforces a time limit.
 
 use std::io;
 
@@ -6,6 +6,7 @@ use bytes::Bytes;
 use harness::{Guest, Method};
 
 use crate::functions::{serving_probe, spin_for};
+use crate::h2load::{Posts, Protocol};
 use crate::load::Endpoint;
 use crate::peers::{Peer, WASMTIME};
 use crate::report::{Goal, Row};
@@ -24,6 +25,17 @@ pub fn computing_and_bodies(bench: &Bench) -> Vec<Row> {
 
     let computing = bench.wrk(contenders, &spin_for(&server, 5000.0), 8, |load| load.per_second);
     let mut rows = vec![row("5 ms of computing, 8 connections".into(), computing, "req/s")];
+    let waiting = bench.wrk(contenders, "/sleep?ms=1", 64, |load| load.per_second);
+    rows.push(row("1 ms of waiting, 64 connections".into(), waiting, "req/s"));
+    let upload = vec![7; MIB as usize];
+    for (verb, target, body) in [("download", format!("/bytes?n={MIB}"), &[][..]), ("echo", "/echo".into(), &upload)] {
+        let (content_type, protocol) = ("application/octet-stream", Protocol::PLAIN);
+        let speeds = bench.alternately(contenders, |endpoint| {
+            Posts { endpoint, target: &target, content_type, body, protocol, connections: 32 }
+                .per_second(bench.size(1600, 320))
+        });
+        rows.push(row(format!("1 MiB {verb}, 32 connections"), speeds, "MiB/s"));
+    }
     for (mib, times) in [(1, 100), (100, 1)] {
         let size = mib * MIB;
         let upload = Bytes::from(vec![7; size as usize]);

@@ -124,14 +124,16 @@ where
     let Some(()) = headers::encode(&mut frame, &core.settings, &caller, authority, parts) else {
         return reply::refusal(core, Outcome::TooLarge, Some(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE));
     };
+    let upload_len = body.size_hint().lower();
     let permit = match Permit::ask(&lane) {
-        Ok(permit) if body.size_hint().lower() > permit.body_limit => return refuse(Outcome::TooLarge),
+        Ok(permit) if upload_len > permit.body_limit => return refuse(Outcome::TooLarge),
         Ok(permit) => permit,
         Err(outcome) => return refuse(outcome),
     };
     let lineage = if let Caller::Function(lineage) = caller { Some(lineage) } else { None };
-    let make_call = |permit, frame: Vec<u8>, head_len, rest| {
-        let mut call = Call::new(permit, Kind::of(parts, frame.len() - head_len), frame, head_len);
+    let make_call = |permit, frame, head_len, rest| {
+        let mut call = Call::new(permit, frame, head_len);
+        (call.kind, call.upload_len) = (Kind::of(parts, upload_len), upload_len);
         (call.rest, call.lineage, call.is_head) = (rest, lineage, parts.method == Method::HEAD);
         call.watch = parts.extensions.get().cloned();
         call

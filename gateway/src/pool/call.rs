@@ -61,6 +61,8 @@ pub struct Call {
     permit: Permit,
     pub id: InvocationId,
     pub kind: Kind,
+    /// The length that the request declares for its body, or else 0.
+    pub upload_len: u64,
     pub(super) seat: Option<Seat>,
     pub lineage: Option<Lineage>,
     pub watch: Option<Arc<Watch>>,
@@ -136,13 +138,14 @@ impl Sending {
 }
 
 impl Call {
-    pub fn new(permit: Permit, kind: Kind, frame: Vec<u8>, head_len: usize) -> Box<Call> {
+    pub fn new(permit: Permit, frame: Vec<u8>, head_len: usize) -> Box<Call> {
         let time = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_nanos() as u64);
         Box::new(Call {
             id: permit.lane.shard.next_id(time),
             deadline: clock::after(permit.arrival, permit.lane.version.spec.limits.wall),
             permit,
-            kind,
+            kind: Kind::default(),
+            upload_len: 0,
             seat: None,
             lineage: None,
             watch: None,

@@ -15,7 +15,7 @@ const FLOOR: u32 = 10_000;
 pub struct Kind(u32);
 
 impl Kind {
-    pub fn of(request: &Parts, body_len: usize) -> Kind {
+    pub fn of(request: &Parts, body_len: u64) -> Kind {
         let traits = (&request.method, request.uri.path(), request.uri.query(), body_len.leading_zeros());
         Kind(foldhash::fast::FixedState::default().hash_one(traits) as u32)
     }

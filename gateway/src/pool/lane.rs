@@ -67,7 +67,16 @@ pub(super) struct State {
 impl Lane {
     pub(super) fn new(pool: &Arc<Pool>, shard: &'static Shard) -> Arc<Lane> {
         let (busy, size, seated, is_active, state) = Default::default();
-        Arc::new(Lane { version: pool.version.clone(), shard, pool: Arc::downgrade(pool), busy, size, seated, is_active, state })
+        Arc::new(Lane {
+            version: pool.version.clone(),
+            shard,
+            pool: Arc::downgrade(pool),
+            busy,
+            size,
+            seated,
+            is_active,
+            state,
+        })
     }
 
     pub(super) fn dispatch(self: &Arc<Self>, call: Box<Call>) {

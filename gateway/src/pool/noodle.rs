@@ -192,6 +192,7 @@ impl Noodle {
             deadline: call.deadline,
             resumable: call.is_resumable,
             head_len: call.head_len as u32,
+            upload_len: call.upload_len.try_into().unwrap_or(u32::MAX),
             whole: call.rest.is_none(),
             ..pace
         };

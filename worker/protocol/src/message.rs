@@ -67,6 +67,8 @@ pub struct Call {
     /// At its CPU limit it waits to be resumed.
     pub resumable: bool,
     pub head_len: u32,
+    /// The length that the request declares for its body, as far as this can say, or else 0.
+    pub upload_len: u32,
     /// The tail holds all of the body, and there are no trailers.
     pub whole: bool,
 }
@@ -202,7 +204,7 @@ pub struct Report {
 }
 
 /// Room for any message but [`Load`], so that encoding one allocates nothing.
-pub type Scratch = [u8; 96];
+pub type Scratch = [u8; 112];
 
 /// Encodes a message into `scratch`.
 #[inline]

@@ -86,8 +86,7 @@ impl Port {
             self.flush();
             return Err(encoded.len() + tail.len());
         }
-        if self.channel.up.position() - self.announced >= CHUNK as u64
-        {
+        if self.channel.up.position() - self.announced >= CHUNK as u64 {
             self.flush();
         }
         Ok(())

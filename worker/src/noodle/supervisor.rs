@@ -20,6 +20,10 @@ const SLICE: u64 = 2_000_000;
 const BATCH: u64 = 1_000_000;
 /// For how many nanoseconds a call polls for an event. That isn't billed, so it must be within the audit's allowance.
 const EVENT_POLL: u64 = 60_000;
+/// While it moves a large body, a call may wait this many nanoseconds for each byte, up to the most, without stalling.
+/// Otherwise each would get a noodle of its own, and their bodies together would overflow the caches.
+const STREAMING_WAIT: u64 = 3;
+const LONGEST_STREAMING_WAIT: u64 = 2_000_000;
 /// After this many idle nanoseconds, memory that was kept for the next call goes back.
 const TRIM_AFTER: u64 = 1_000_000_000;
 /// The kernel's part in a write fault, which the handler can't time.
@@ -52,6 +56,8 @@ struct Run {
     is_long: bool,
     /// Whether the gateway knows that it blocks.
     has_blocked: bool,
+    /// The position in the outgoing ring at which it began.
+    sent_before: u64,
     /// The cycles of write tracking so far, which aren't billed.
     tracking: u64,
     /// The cycles of the calls that have ended.
@@ -74,6 +80,7 @@ impl Supervisor {
             cpu_at_turn: 0,
             is_long: false,
             has_blocked: false,
+            sent_before: 0,
             tracking: 0,
             finished: 0,
             report: Report::default(),
@@ -172,7 +179,10 @@ impl Run {
         (self.is_long, self.has_blocked) = (false, false);
         self.report = Report { started: now, ..Report::default() };
         self.tracking = self.tracking_cycles(memory);
-        port::with(|port| port.meter.reset());
+        port::with(|port| {
+            port.meter.reset();
+            self.sent_before = port.channel.up.position();
+        });
     }
 
     fn tracking_cycles(&self, memory: Option<&Memory>) -> u64 {
@@ -262,7 +272,7 @@ impl Run {
     /// Waits for the gateway, or until `until`.
     fn block(&mut self, until: u64, ready: impl Fn() -> bool) -> Result<(), Ending> {
         let started = clock::now();
-        if ready() || (until == u64::MAX && !self.call.is_beside_long && self.poller.poll(EVENT_POLL, &ready)) {
+        if ready() || (until == u64::MAX && self.wait_briefly(started, &ready)) {
             self.report.waiting_ns += clock::now() - started;
             return Ok(());
         }
@@ -276,6 +286,17 @@ impl Run {
         self.settle(if ready() || slept.is_err() { Cycles(u64::MAX / 2) } else { Cycles(0) });
         self.report.waiting_ns += clock::now() - started;
         slept
+    }
+
+    /// Waits for as long as a call may without counting as blocked. Returns whether that was enough.
+    fn wait_briefly(&mut self, started: u64, ready: impl Fn() -> bool) -> bool {
+        if !self.call.is_beside_long && self.poller.poll(EVENT_POLL, &ready) {
+            return true;
+        }
+        let bytes = (port::with(|port| port.channel.up.position()) - self.sent_before).max(self.call.upload_len.into());
+        let allowed = (STREAMING_WAIT * bytes).min(LONGEST_STREAMING_WAIT).saturating_sub(self.report.waiting_ns);
+        let is_worth_it = allowed > EVENT_POLL && !self.is_long && !self.has_blocked;
+        is_worth_it && self.sleep(started + allowed, &ready).is_ok() && ready()
     }
 
     fn sleep(&self, until: u64, ready: impl Fn() -> bool) -> Result<(), Ending> {
