@@ -13,6 +13,7 @@ mod backend;
 mod buckets;
 mod budget;
 mod compiler;
+mod crowd;
 mod directory;
 mod egress;
 mod ingress;
@@ -60,6 +61,7 @@ struct Core {
     shards: Box<[Shard]>,
     workers: workers::Workers,
     turns: turns::Turns,
+    crowd: crowd::Crowd,
     budget: budget::Budget,
     buckets: buckets::Buckets,
     metrics: metrics::Metrics,
@@ -69,6 +71,13 @@ struct Core {
     is_open: AtomicBool,
     stopping: CancellationToken,
     connections: TaskTracker,
+}
+
+impl Core {
+    /// Whether polling is likely to pay. Beside a long call, a yield would cost its whole quantum.
+    fn may_poll(&self, now: u64) -> bool {
+        !self.turns.has_long_calls() && self.crowd.has_room(now)
+    }
 }
 
 /// The data plane: the functions' listener, and all behind it.
@@ -95,6 +104,7 @@ impl Gateway {
             shards: shards.collect::<Result<_, _>>().context("can't start the gateway's threads")?,
             workers: workers::Workers::start(settings.workers.get())?,
             turns: turns::Turns::new(cores, ledger.frequency()),
+            crowd: crowd::Crowd::new(cores),
             budget: budget::Budget::new(settings.memory_budget),
             buckets: buckets::Buckets::new(settings.memory_budget),
             directory: directory::Directory::default(),

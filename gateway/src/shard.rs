@@ -112,8 +112,7 @@ impl Shard {
                     poller.succeed();
                     poller.start(Poller::ROUND_TRIP + self.expected.swap(0, Relaxed));
                 }
-                // Beside a long call, a yield would cost its whole quantum.
-                if core.turns.has_long_calls() || !poller.pause() {
+                if !core.may_poll(clock::now()) || !poller.pause() {
                     break;
                 }
                 tokio::task::yield_now().await;

@@ -172,7 +172,13 @@ impl Consumer {
     /// Whether a frame seems to be waiting. One that was recalled does, until the next claim.
     #[inline]
     pub fn is_ready(&self) -> bool {
-        self.memory.word(self.layout.tail()).load(Acquire) > self.head
+        self.waiting() > 0
+    }
+
+    /// How many bytes seem to be waiting.
+    #[inline]
+    pub fn waiting(&self) -> u64 {
+        self.memory.word(self.layout.tail()).load(Acquire).saturating_sub(self.head)
     }
 
     /// Copies out the next frame, if there is one.

@@ -23,8 +23,11 @@ pub fn computing_and_bodies(bench: &Bench) -> Vec<Row> {
         row.errors(ours.errors(), peer.endpoint.errors())
     };
 
-    let computing = bench.wrk(contenders, &spin_for(&server, 5000.0), 8, |load| load.per_second);
-    let mut rows = vec![row("5 ms of computing, 8 connections".into(), computing, "req/s")];
+    let computing = [(5.0, 8), (0.2, 4), (0.2, 64)].map(|(millis, connections)| {
+        let speeds = bench.wrk(contenders, &spin_for(&server, millis * 1e3), connections, |load| load.per_second);
+        row(format!("{millis} ms of computing, {connections} connections"), speeds, "req/s")
+    });
+    let mut rows = Vec::from(computing);
     let waiting = bench.wrk(contenders, "/sleep?ms=1", 64, |load| load.per_second);
     rows.push(row("1 ms of waiting, 64 connections".into(), waiting, "req/s"));
     let upload = vec![7; MIB as usize];

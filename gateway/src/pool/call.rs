@@ -3,6 +3,7 @@
 use super::outflow::{Broken, Pipe};
 use super::seats::Seat;
 use super::{Kind, Lane, Outflow};
+use crate::crowd::Member;
 use crate::telemetry::Watch;
 use billing::{Cycles, InvocationId, Outcome, Record};
 use bytes::Bytes;
@@ -64,6 +65,7 @@ pub struct Call {
     /// The length that the request declares for its body, or else 0.
     pub upload_len: u64,
     pub(super) seat: Option<Seat>,
+    pub(super) in_crowd: Option<Member>,
     pub lineage: Option<Lineage>,
     pub watch: Option<Arc<Watch>>,
     /// When it arrived, in Unix nanoseconds.
@@ -147,6 +149,7 @@ impl Call {
             kind: Kind::default(),
             upload_len: 0,
             seat: None,
+            in_crowd: None,
             lineage: None,
             watch: None,
             time,

@@ -248,7 +248,7 @@ impl Lane {
         let noodle = state.noodles.get_mut(&id).expect("the frame came from it");
         let used = self.version.core.ledger.frequency().nanos(Cycles(noodle.progress()));
         if let Some(call) = noodle.calls.front_mut() {
-            call.has_stalled = true;
+            (call.has_stalled, call.in_crowd) = (true, None);
             call.seat.take_if(|_| !noodle.is_long || used > LONGEST_SITTING);
         }
         if std::mem::replace(&mut noodle.is_stalled, true) {

@@ -23,6 +23,8 @@ use tokio::sync::oneshot;
 const CHEAP_WAIT: u64 = 200_000;
 /// One noodle gets through calls this short about as fast as its shard can serve them.
 const TINY: u64 = 20_000;
+/// Calls that usually take longer than this count toward a crowd.
+const WEIGHTY: u64 = 100_000;
 /// The most work that is written into one noodle's ring, and the most calls.
 const RING_WORK: u64 = 4_000_000;
 const RING_CALLS: u64 = 64;
@@ -79,7 +81,7 @@ impl Lane {
         })
     }
 
-    pub(super) fn dispatch(self: &Arc<Self>, call: Box<Call>) {
+    pub(super) fn dispatch(self: &Arc<Self>, mut call: Box<Call>) {
         let (mut state, now) = (self.state.lock(), call.arrival());
         if state.habits.may_be_brief(call.kind) {
             self.version.core.turns.hurry(now);
@@ -87,6 +89,7 @@ impl Lane {
         if state.habits.is_ordinary() {
             self.shard.expect(state.habits.typical());
         }
+        call.in_crowd = (state.habits.typical() > WEIGHTY).then(|| self.version.core.crowd.join(now));
         state.backlog.push_back(call);
         self.place(&mut state, now);
         self.shard.note_work();
@@ -158,7 +161,7 @@ impl Lane {
             tick: if habits.is_ordinary() && turns.is_calm(now) { longest_tick } else { longest_tick.min(patience) },
             patience,
             slice: habits.typical() * 3 / 2,
-            is_beside_long: turns.has_long_calls(),
+            may_poll: self.version.core.may_poll(now),
             crowded: turns.is_crowded(),
             ..protocol::Call::default()
         }

@@ -60,8 +60,8 @@ pub struct Call {
     pub starts_long: bool,
     /// Nanoseconds of CPU in which it is likely to end, if it is long. It then needn't make way for its siblings.
     pub slice: u64,
-    /// Some long call was running when this was sent, so polling would only hand it the core.
-    pub is_beside_long: bool,
+    /// There were cores to spare for polling when this was sent.
+    pub may_poll: bool,
     /// Every core had a long call when this was sent, so it mustn't run on before it is given a turn.
     pub crowded: bool,
     /// At its CPU limit it waits to be resumed.

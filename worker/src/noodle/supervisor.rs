@@ -18,6 +18,9 @@ use std::time::Duration;
 const SLICE: u64 = 2_000_000;
 /// While more calls are waiting, finished ones are announced together, for up to this many nanoseconds.
 const BATCH: u64 = 1_000_000;
+/// After this many, they are announced once no more are waiting than have finished, so that their clients' next calls
+/// arrive before the noodle runs dry.
+const SHORT_BATCH: u64 = 100_000;
 /// For how many nanoseconds a call polls for an event. That isn't billed, so it must be within the audit's allowance.
 const EVENT_POLL: u64 = 60_000;
 /// While it moves a large body, a call may wait this many nanoseconds for each byte, up to the most, without stalling.
@@ -35,6 +38,8 @@ pub struct Supervisor {
     idle: Poller,
     /// When the oldest call that the gateway hasn't been woken for began.
     batch_started: Option<u64>,
+    /// The position in the ring of calls up to which it has been woken.
+    announced: u64,
     /// Where the timer last stopped a call.
     pub stopped_at: Option<preempt::Registers>,
 }
@@ -85,7 +90,7 @@ impl Supervisor {
             finished: 0,
             report: Report::default(),
         };
-        Supervisor { stack, run, idle: Poller::default(), batch_started: None, stopped_at: None }
+        Supervisor { stack, run, idle: Poller::default(), batch_started: None, announced: 0, stopped_at: None }
     }
 
     /// Waits for a call, and claims it.
@@ -100,8 +105,7 @@ impl Supervisor {
             self.batch_started = None;
             self.run.show(memory);
             port::with(Port::flush);
-            // Beside a long call, a yield would cost its whole quantum.
-            if !self.run.call.is_beside_long && self.idle.poll(Poller::ROUND_TRIP, has_call) {
+            if self.run.call.may_poll && self.idle.poll(Poller::ROUND_TRIP, has_call) {
                 continue;
             }
             let mut trim_at = memory.is_worth_trimming().then(|| clock::now() + TRIM_AFTER);
@@ -162,8 +166,10 @@ impl Supervisor {
         port::with(|port| {
             port.send(Up::Done(ending, report), &[]);
             port.channel.up.publish();
-            if !port.channel.calls.is_ready() || report.started + self.run.cpu > batch_started + BATCH {
-                self.batch_started = None;
+            let (calls, age) = (&port.channel.calls, report.started + self.run.cpu - batch_started);
+            let enough = if age > SHORT_BATCH { calls.position() - self.announced } else { 0 };
+            if calls.waiting() <= enough || age > BATCH {
+                (self.batch_started, self.announced) = (None, calls.position());
                 port.flush();
             }
         });
@@ -290,7 +296,7 @@ impl Run {
 
     /// Waits for as long as a call may without counting as blocked. Returns whether that was enough.
     fn wait_briefly(&mut self, started: u64, ready: impl Fn() -> bool) -> bool {
-        if !self.call.is_beside_long && self.poller.poll(EVENT_POLL, &ready) {
+        if self.call.may_poll && self.poller.poll(EVENT_POLL, &ready) {
             return true;
         }
         let bytes = (port::with(|port| port.channel.up.position()) - self.sent_before).max(self.call.upload_len.into());
