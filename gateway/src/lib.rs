@@ -46,7 +46,7 @@ use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -62,6 +62,8 @@ struct Core {
     workers: workers::Workers,
     turns: turns::Turns,
     crowd: crowd::Crowd,
+    /// How many calls have seats, in all lanes.
+    seated: AtomicUsize,
     budget: budget::Budget,
     buckets: buckets::Buckets,
     metrics: metrics::Metrics,
@@ -105,6 +107,7 @@ impl Gateway {
             workers: workers::Workers::start(settings.workers.get())?,
             turns: turns::Turns::new(cores, ledger.frequency()),
             crowd: crowd::Crowd::new(cores),
+            seated: AtomicUsize::new(0),
             budget: budget::Budget::new(settings.memory_budget),
             buckets: buckets::Buckets::new(settings.memory_budget),
             directory: directory::Directory::default(),
@@ -141,7 +144,6 @@ impl Gateway {
     /// Removes a tenant and its functions.
     pub fn remove_tenant(&self, name: &str) {
         self.core.directory.remove_tenant(name);
-        self.core.metrics.forget(name, None);
     }
 
     /// Makes these versions live at once. Running calls finish on theirs, and an unchanged version keeps its noodles.
@@ -151,7 +153,6 @@ impl Gateway {
 
     pub fn remove_function(&self, tenant: &str, name: &str) {
         self.core.directory.remove_function(tenant, name);
-        self.core.metrics.forget(tenant, Some(name));
     }
 
     pub fn set_routes(&self, routes: Vec<RouteSpec>) {

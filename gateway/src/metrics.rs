@@ -1,6 +1,7 @@
 //! What the gateway counts for `/metrics`.
 
 use crate::Core;
+use crate::directory::Directory;
 use billing::{Frequency, Outcome, Record};
 use foldhash::HashSet;
 use parking_lot::Mutex;
@@ -8,14 +9,18 @@ use prometheus::core::Collector;
 use prometheus::local::LocalHistogram;
 use prometheus::proto::MetricFamily;
 use prometheus::{Counter, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, Result};
+use std::sync::Arc;
 
 /// The functions that get series of their own, in the order of their first calls. The rest share one.
 const MAX_FUNCTIONS: usize = 1_000;
 const OTHERS: &str = "(other)";
 
+/// A tenant's name and its function's, shared by the versions that count under them.
+type Labels = Arc<[String; 2]>;
+
 pub struct Metrics {
     registry: Registry,
-    named: Mutex<HashSet<[String; 2]>>,
+    named: Mutex<HashSet<Labels>>,
     invocations: IntCounterVec,
     cycles: IntCounterVec,
     refusals: IntCounterVec,
@@ -92,25 +97,33 @@ impl Metrics {
     }
 
     /// One function's counters.
-    pub fn series(&self, tenant: &str, function: &str) -> Series {
-        let (mut named, mut labels) = (self.named.lock(), [tenant.to_owned(), function.to_owned()]);
-        if named.len() < MAX_FUNCTIONS {
-            named.insert(labels.clone());
-        } else if !named.contains(&labels) {
-            labels = [OTHERS; 2].map(String::from);
+    pub fn series(&self, directory: &Directory, tenant: &str, function: &str) -> Series {
+        let (mut named, labels) = (self.named.lock(), [tenant, function].map(String::from));
+        if named.len() == MAX_FUNCTIONS && !named.contains(&labels) {
+            self.forget_deleted(&mut named, directory);
         }
+        let labels = match named.get(&labels) {
+            Some(known) => known.clone(),
+            None if named.len() == MAX_FUNCTIONS => Arc::new([OTHERS; 2].map(String::from)),
+            None => {
+                let labels = Arc::new(labels);
+                named.insert(labels.clone());
+                labels
+            }
+        };
         let ok = self.invocations.with_label_values(&[&labels[0], &labels[1], Outcome::Ok.as_str()]);
-        Series { ok, cycles: self.cycles.with_label_values(&labels), invocations: self.invocations.clone(), labels }
+        Series { ok, cycles: self.cycles.with_label_values(&*labels), invocations: self.invocations.clone(), labels }
     }
 
-    /// Drops a deleted function's series, or all of a deleted tenant's, which leaves room for others.
-    pub fn forget(&self, tenant: &str, function: Option<&str>) {
-        let is_gone = |[owner, name]: &[String; 2]| owner == tenant && function.is_none_or(|function| function == name);
-        for [tenant, function] in self.named.lock().extract_if(is_gone) {
+    /// Drops the series of functions that are gone and whose last calls have ended, which leaves room for others.
+    fn forget_deleted(&self, named: &mut HashSet<Labels>, directory: &Directory) {
+        let is_gone =
+            |labels: &Labels| Arc::strong_count(labels) == 1 && directory.function(&labels[0], &labels[1]).is_none();
+        for labels in named.extract_if(is_gone) {
             // Most outcomes have no series to remove.
-            let _ = self.cycles.remove_label_values(&[&tenant, &function]);
+            let _ = self.cycles.remove_label_values(&*labels);
             for outcome in Outcome::ALL {
-                let _ = self.invocations.remove_label_values(&[&tenant, &function, outcome.as_str()]);
+                let _ = self.invocations.remove_label_values(&[&labels[0], &labels[1], outcome.as_str()]);
             }
         }
     }
@@ -124,6 +137,7 @@ impl Metrics {
         self.long_calls.set(core.turns.long_calls() as i64);
         self.memory.set(core.budget.used() as i64);
         self.memory_budget.set(core.budget.limit() as i64);
+        self.forget_deleted(&mut self.named.lock(), &core.directory);
         self.registry.gather()
     }
 }
@@ -133,7 +147,7 @@ fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: M) -> R
 }
 
 pub struct Series {
-    labels: [String; 2],
+    labels: Labels,
     invocations: IntCounterVec,
     ok: IntCounter,
     pub cycles: IntCounter,

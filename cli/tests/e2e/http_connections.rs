@@ -135,6 +135,7 @@ const HEADERS: u8 = 1;
 const RESET: u8 = 3;
 const SETTINGS: u8 = 4;
 const PING: u8 = 6;
+const WINDOW_UPDATE: u8 = 8;
 
 /// A request's head in HPACK: GET, http, then a literal :path and a literal :authority.
 fn get(target: &str) -> Vec<u8> {
@@ -175,18 +176,24 @@ fn a_storm_of_http_2_resets_leaves_no_call_running() {
 }
 
 #[test]
-fn an_http_2_stream_that_is_never_read_is_reset_on_a_connection_that_stays_busy() {
-    let server = Server::builder().guest(Guest::P2).args(["--header-timeout", "500ms"]).start();
+fn an_http_2_stream_is_reset_once_it_is_no_longer_read_though_its_connection_stays_busy() {
+    let server = Server::builder().guest(Guest::P2).args(["--header-timeout", "1s"]).start();
     let mut connection = server.connect();
     let (no_window, end_of_stream_and_headers) = ([0, 4, 0, 0, 0, 0], 5);
     connection.send(PREFACE).send(frame(SETTINGS, 0, 0, &no_window));
     connection.send(frame(HEADERS, end_of_stream_and_headers, 1, &get("/bytes?n=300000")));
-    wait_until("the stream to be reset", || {
-        let (mut stream, mut head) = (connection.send(frame(PING, 0, 0, &[0; 8])).stream(), [0; 9]);
+    // Sends a frame, and says what kind comes next.
+    let mut exchange = |frame| {
+        let (mut stream, mut head) = (connection.send(frame).stream(), [0; 9]);
         stream.read_exact(&mut head).unwrap();
         stream.read_exact(&mut vec![0; head[2].into()]).unwrap();
-        head[3] == RESET
-    });
+        head[3]
+    };
+    for _ in 0..50 {
+        assert_ne!(exchange(frame(WINDOW_UPDATE, 0, 1, &1u32.to_be_bytes())), RESET, "a byte at a time is reading");
+        thread::sleep(Duration::from_millis(50));
+    }
+    wait_until("the stream to be reset", || exchange(frame(PING, 0, 0, &[0; 8])) == RESET);
 }
 
 #[test]

@@ -182,7 +182,7 @@ fn a_call_that_is_known_to_be_long_waits_behind_no_sleeper_and_no_runaway() {
         call.request("p2", "POST /as-told", &["content-length: 60"]).send(format!("{query:&<60}"));
         call
     };
-    let finish = || call("iters=5000000").response().reply.ok();
+    let finish = || call("iters=2000000").response().reply.ok();
     let expected = finish();
     for query in ["ms=500000", "iters=999999999999999"] {
         let _stuck: Vec<_> = (0..4 * cores()).map(|_| call(query)).collect();

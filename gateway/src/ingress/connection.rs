@@ -1,7 +1,7 @@
 //! One client's connection: HTTP/1.1 or HTTP/2, its timeouts, and how it closes.
 
 use super::client::Client;
-use super::progress::{Progress, Streams};
+use super::progress::{Piece, Progress, Streams};
 use super::{MAX_HEADERS, Reply};
 use crate::Core;
 use crate::shard::Shard;
@@ -130,7 +130,7 @@ struct Counted {
 }
 
 impl Body for Counted {
-    type Data = <Reply as Body>::Data;
+    type Data = Piece;
     type Error = <Reply as Body>::Error;
 
     fn poll_frame(
@@ -139,11 +139,11 @@ impl Body for Counted {
     ) -> Poll<Option<Result<http_body::Frame<Self::Data>, Self::Error>>> {
         let polled = Pin::new(&mut self.reply).poll_frame(context);
         let is_waiting = polled.is_pending();
-        Streams::note_poll(is_waiting);
+        let stream = Streams::note_poll(is_waiting);
         if is_waiting != self.waiting.is_some() {
             self.waiting = is_waiting.then(|| Calling::new(&self.shared));
         }
-        polled
+        polled.map_ok(|frame| frame.map_data(|data| Piece(data, stream)))
     }
 
     fn is_end_stream(&self) -> bool {

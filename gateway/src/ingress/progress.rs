@@ -1,5 +1,6 @@
 //! Timing out a client that has stopped, but never one that is waiting for a function.
 
+use bytes::{Buf, Bytes};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -39,12 +40,30 @@ tokio::task_local! {
 pub struct Streams(pub Duration);
 
 impl Streams {
-    /// Notes that the current stream, if there is one, has asked for more of its body, and whether it has to wait.
-    pub fn note_poll(is_waiting: bool) {
-        let _ = STREAM.try_with(|stream| {
+    /// Notes whether the current stream, if there is one, has to wait for more of its body. Returns its progress.
+    pub fn note_poll(is_waiting: bool) -> Option<Arc<Progress>> {
+        STREAM.try_with(Arc::clone).ok().inspect(|stream| {
             stream.calls.store(is_waiting.into(), Relaxed);
             stream.has_sent.store(true, Relaxed);
-        });
+        })
+    }
+}
+
+/// Part of a response's body. A slow client may take long over one, so each bit that it takes is its stream's progress.
+pub struct Piece(pub Bytes, pub Option<Arc<Progress>>);
+
+impl Buf for Piece {
+    fn remaining(&self) -> usize {
+        self.0.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.0.advance(count);
+        self.1.iter().for_each(|stream| stream.has_sent.store(true, Relaxed));
     }
 }
 

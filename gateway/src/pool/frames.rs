@@ -3,7 +3,6 @@
 use super::Lane;
 use super::lane::State;
 use super::noodle::{MOST_CYCLES, Noodle, Violation};
-use super::seats::LONGEST_SITTING;
 use crate::{buckets, egress};
 use billing::{Cycles, Outcome};
 use bytes::Bytes;
@@ -97,7 +96,7 @@ impl Lane {
         if let Some(call) = noodle.calls.front_mut().filter(|call| call.needs_early_record()) {
             call.record(call.outcome_so_far(), &report, false);
         }
-        if noodle.is_stalled || !noodle.is_ready {
+        if !noodle.calls.is_empty() || !noodle.is_ready {
             // It may be waiting for room in the ring.
             noodle.ring_soon();
         }
@@ -245,15 +244,12 @@ impl Lane {
 
     /// The calls behind a stalled one go elsewhere, and the lane keeps a noodle warm for the next.
     fn on_stalled(self: &Arc<Self>, state: &mut State, id: u64, now: u64) -> Result<(), Violation> {
+        self.review_seat(state, id);
         let noodle = state.noodles.get_mut(&id).expect("the frame came from it");
-        let used = self.version.core.ledger.frequency().nanos(Cycles(noodle.progress()));
-        if let Some(call) = noodle.calls.front_mut() {
-            (call.has_stalled, call.in_crowd) = (true, None);
-            call.seat.take_if(|_| !noodle.is_long || used > LONGEST_SITTING);
-        }
         if std::mem::replace(&mut noodle.is_stalled, true) {
             return Ok(());
         }
+        noodle.calls.iter_mut().take(1).for_each(|call| (call.has_stalled, call.in_crowd) = (true, None));
         noodle.recall()?.into_iter().rev().for_each(|call| state.backlog.push_front(call));
         if noodle.calls.is_empty() {
             return Err(Violation("it stalled a call that it hadn't started"));

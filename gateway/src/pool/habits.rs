@@ -40,13 +40,11 @@ pub(super) struct Habits {
     /// The share that blocked or ran long, out of 256.
     stalls: u32,
     kinds: [(Kind, Least); KINDS],
-    /// For the calls whose kind wasn't among those, as when each target has an id in it.
-    others: Least,
 }
 
 impl Default for Habits {
     fn default() -> Habits {
-        Habits { typical: 50_000, stalls: 0, kinds: Default::default(), others: Least::default() }
+        Habits { typical: 50_000, stalls: 0, kinds: Default::default() }
     }
 }
 
@@ -57,11 +55,13 @@ impl Habits {
         let nanos = nanos.try_into().unwrap_or(u32::MAX);
         match &mut self.kinds[kind.slot()] {
             (known, least) if *known == kind => least.note(nanos),
-            slot => {
-                *slot = (kind, Least(nanos));
-                self.others.note(nanos);
-            }
+            slot => *slot = (kind, Least(nanos)),
         }
+    }
+
+    /// Stops foreseeing anything of this kind, until some hundreds of its calls have been alike again.
+    pub fn distrust(&mut self, kind: Kind) {
+        self.kinds[kind.slot()] = (kind, Least(FLOOR));
     }
 
     pub fn note_stall(&mut self, stalled: bool) {
@@ -85,19 +85,15 @@ impl Habits {
         if self.is_ordinary() { quantum.max(3 * self.typical) } else { quantum }
     }
 
-    /// Whether every recent call like this one took enough CPU to become long now.
-    pub fn foresees_long(&self, kind: Kind, quantum: u64) -> bool {
-        self.least(kind) > self.patience(quantum)
-    }
-
     /// Whether a call like this one may be over so soon that long calls should make way for it.
     pub fn may_be_brief(&self, kind: Kind) -> bool {
-        self.least(kind) < ORDINARY / 2
+        self.least(kind).map_or(self.is_ordinary(), |least| least < ORDINARY / 2)
     }
 
-    fn least(&self, kind: Kind) -> u64 {
+    /// The least CPU that recent calls of this kind have needed, if it is remembered.
+    pub fn least(&self, kind: Kind) -> Option<u64> {
         let (known, least) = self.kinds[kind.slot()];
-        if known == kind { least.0 } else { self.others.0 }.into()
+        (known == kind).then_some(least.0.into())
     }
 }
 
@@ -105,7 +101,6 @@ impl Habits {
 mod tests {
     use super::*;
 
-    const QUANTUM: u64 = 200_000;
     const SHORT: u64 = 20_000;
     const LONG: u64 = 5_000_000;
 
@@ -116,21 +111,15 @@ mod tests {
     }
 
     #[test]
-    fn a_long_kind_says_nothing_of_a_short_one_or_a_new_one() {
+    fn one_kind_says_nothing_of_another() {
         let habits = after([(1, LONG), (2, SHORT)].repeat(1000));
-        assert_eq!([1, 2, 3].map(|kind| habits.foresees_long(Kind(kind), QUANTUM)), [true, false, false]);
-        assert!(!after([(1, LONG); 1000]).foresees_long(Kind(2), QUANTUM));
+        assert_eq!([1, 2, 3].map(|kind| habits.least(Kind(kind))), [Some(LONG), Some(SHORT), None]);
+        assert_eq!(after((1..1000).map(|kind| (kind, LONG))).least(Kind(1)), None);
     }
 
     #[test]
-    fn a_kind_that_is_sometimes_short_is_not_foreseen_as_long() {
-        let calls = (0..1000).map(|index| (1, if index % 100 == 0 { SHORT } else { LONG }));
-        assert!(!after(calls).foresees_long(Kind(1), QUANTUM));
-    }
-
-    #[test]
-    fn a_new_kind_is_foreseen_as_long_once_hundreds_of_new_ones_were() {
-        assert!(!after((1..100).map(|kind| (kind, LONG))).foresees_long(Kind(1000), QUANTUM));
-        assert!(after((1..500).map(|kind| (kind, LONG))).foresees_long(Kind(1000), QUANTUM));
+    fn a_kind_that_is_sometimes_short_is_taken_to_be_short() {
+        let calls = (1..1000).map(|index| (1, if index % 100 == 0 { SHORT } else { LONG }));
+        assert!(after(calls).least(Kind(1)).unwrap() < 5 * SHORT);
     }
 }

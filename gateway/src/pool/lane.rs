@@ -98,7 +98,7 @@ impl Lane {
     /// Moves calls from the backlog into rings, and asks for the noodles that the rest need.
     pub(super) fn place(self: &Arc<Self>, state: &mut State, now: u64) {
         self.is_active.store(true, Relaxed);
-        while self.seat(state)
+        while self.seat(state, now)
             && let Some(id) = self.choose(state, now)
             && let Some(call) = state.backlog.pop_front()
         {

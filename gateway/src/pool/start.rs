@@ -21,8 +21,7 @@ const BACKOFF: u64 = 20_000_000;
 impl Lane {
     /// Starts a noodle. Returns false if it is too soon after one that couldn't be.
     pub(super) fn grow(self: &Arc<Self>, state: &mut State, now: u64) -> bool {
-        let is_needed = !state.backlog.is_empty() && state.busy.is_empty() && state.starting == 0;
-        if now < state.backoff_until && !is_needed {
+        if now < state.backoff_until && (state.backlog.is_empty() || state.expects_free_noodle()) {
             return false;
         }
         state.starting += 1;
@@ -85,7 +84,7 @@ impl Lane {
     pub(super) fn cannot_grow(&self, state: &mut State, outcome: Outcome, cause: anyhow::Error) {
         state.backoff_until = clock::now() + BACKOFF;
         state.trial.take().map(|trial| trial.send(Err(cause.into())));
-        if state.busy.is_empty() && state.starting == 0 {
+        if !state.expects_free_noodle() {
             state.take_waiting().for_each(|call| call.refuse(outcome));
         }
     }

@@ -136,6 +136,6 @@ fn a_deleted_function_or_tenant_leaves_no_series_and_no_folder() {
     server.cli(&["delete", "brief"]).ok();
     server.cli(&["delete", "p2", "--tenant", "gone"]).ok();
     server.cli(&["tenant", "delete", "gone"]).ok();
-    assert_eq!(series(), [1, 2]);
+    wait_until("their series to go", || series() == [1, 2]);
     wait_until("the tenant's folder to go", || !server.data().join("artifacts/gone").exists());
 }
