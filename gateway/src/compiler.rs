@@ -39,6 +39,8 @@ pub async fn compile(component: File, artifact: File, limits: CompileLimits) -> 
         .env("RAYON_NUM_THREADS", threads.to_string())
         // The allocator would reserve a gigabyte before the memory limit is set, and so outside it.
         .env("MIMALLOC_ARENA_RESERVE", "32MiB")
+        // Huge pages save it time, and it is gone before it can hoard them.
+        .env("MIMALLOC_ALLOW_THP", "2")
         .stdin(component)
         .stdout(artifact)
         .stderr(Stdio::piped())

@@ -31,6 +31,8 @@ pub fn run_if_child() {
     };
     // For `ps` and `top`, which would otherwise show `exe`.
     let _ = rustix::thread::set_name(name);
+    // The allocator turns huge pages off for the whole process, but a worker's code and a compiler's heap want them.
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
     let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
     // SAFETY: nothing has opened a descriptor yet. Any others are what the server was itself started with.
     let closed = unsafe { isolation::process::close_all_but(&standard) };

@@ -63,9 +63,18 @@ pub fn serve(config: control::Config, work: impl AsyncFnOnce(&Server) -> Result<
     // With no thread left for blocking work, running out of processes would be a panic in whichever task next had some.
     runtime.thread_keep_alive(Duration::MAX);
     let runtime = runtime.worker_threads(2).thread_name("control").enable_all().build()?;
+    runtime.spawn(give_memory_back());
     let served = runtime.block_on(until_stopped(config, work));
     runtime.shutdown_background();
     served
+}
+
+/// The allocator returns free memory to the kernel only as it allocates, so a server that went quiet would keep it.
+async fn give_memory_back() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        mimalloc::collect(true);
+    }
 }
 
 pub fn start_logging(format: LogFormat) {
