@@ -30,8 +30,9 @@ pub fn computing_and_bodies(bench: &Bench) -> Vec<Row> {
     let mut rows = Vec::from(computing);
     let waiting = bench.wrk(contenders, "/sleep?ms=1", 64, |load| load.per_second);
     rows.push(row("1 ms of waiting, 64 connections".into(), waiting, "req/s"));
+    // h2load can't post an empty body, so a download has one byte.
     let upload = vec![7; MIB as usize];
-    for (verb, target, body) in [("download", format!("/bytes?n={MIB}"), &[][..]), ("echo", "/echo".into(), &upload)] {
+    for (verb, target, body) in [("download", format!("/bytes?n={MIB}"), &[0][..]), ("echo", "/echo".into(), &upload)] {
         let (content_type, protocol) = ("application/octet-stream", Protocol::PLAIN);
         let speeds = bench.alternately(contenders, |endpoint| {
             Posts { endpoint, target: &target, content_type, body, protocol, connections: 32 }
