@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use harness::{
     Guest, Method, Postgres, Reply, Running, Server, Signal, in_parallel, lasting_port, wait_for, wait_until,
@@ -122,11 +122,16 @@ fn behind_nginx_no_request_fails_and_each_is_billed_through_restarts_a_kill_and_
     deploy(&nodes[0], "app", 1, &[]);
     nodes[0].deploy(Guest::Storage, "counter", &["--bucket", "counts"]);
 
-    let calls = AtomicUsize::new(0);
+    let (calls, kill_began, kill_ended) = (AtomicUsize::new(0), AtomicBool::new(false), AtomicBool::new(false));
     let call = || {
-        let reply = Reply::to(through_nginx("app.localhost", "/0"));
+        let is_after_kill = kill_ended.load(Ordering::SeqCst);
+        let reply = match Reply::try_to(through_nginx("app.localhost", "/0")) {
+            // nginx can't try another node once it has passed on the start of a response.
+            Err(error) if error.is_decode() && kill_began.load(Ordering::SeqCst) && !is_after_kill => return None,
+            reply => reply.unwrap(),
+        };
         calls.fetch_add(1, Ordering::Relaxed);
-        (reply.number(), reply.invocation().to_owned())
+        Some((reply.number(), reply.invocation().to_owned()))
     };
     let more_calls = || {
         let goal = calls.load(Ordering::Relaxed) + 100;
@@ -140,7 +145,10 @@ fn behind_nginx_no_request_fails_and_each_is_billed_through_restarts_a_kill_and_
             more_calls();
             node.start_again();
         }
+        more_calls();
+        kill_began.store(true, Ordering::SeqCst);
         nodes[2].stop(Signal::KILL);
+        kill_ended.store(true, Ordering::SeqCst);
         deploy(&nodes[0], "app", 3, &[]);
         nodes[2].start_again();
         assert_eq!(answer(&nodes[2], "app"), 3);
@@ -158,7 +166,7 @@ fn behind_nginx_no_request_fails_and_each_is_billed_through_restarts_a_kill_and_
         more_calls();
     });
 
-    let received: BTreeSet<_> = received.concat().into_iter().map(|(_, invocation)| invocation).collect();
+    let received: BTreeSet<_> = received.concat().into_iter().flatten().map(|(_, invocation)| invocation).collect();
     assert_eq!(received.len(), calls.into_inner());
     let billed = wait_for("every call to be billed", || {
         let records = nodes[0].cli(&["invocations", "app", "--json", "--limit", &(received.len() + 100).to_string()]);
