@@ -192,12 +192,9 @@ impl Gateway {
         called.await.unwrap_or(http::StatusCode::INTERNAL_SERVER_ERROR)
     }
 
-    /// Runs a task on a thread that serves connections, from where a [`Gateway::call`] needn't wake another.
-    pub fn spawn<T: Send + 'static>(
-        &self,
-        task: impl Future<Output = T> + Send + 'static,
-    ) -> tokio::task::JoinHandle<T> {
-        self.core.shards[0].spawn(task)
+    /// The threads that serve connections. A [`Gateway::call`] from one of them needn't wake another.
+    pub fn runtimes(&self) -> impl Iterator<Item = &tokio::runtime::Handle> {
+        self.core.shards.iter().map(|shard| &shard.runtime)
     }
 
     /// Says that a bucket was written other than through [`Backend::bucket`] on this node.

@@ -41,8 +41,11 @@ pub fn without_a_socket(bench: &Bench) -> Vec<Row> {
             }
             stats::micros_since(start) / calls
         };
-        let dispatching =
-            |at_once| runtime.block_on(gateway.spawn(call(gateway.clone(), name, at_once, period))).unwrap();
+        let dispatching = |at_once| {
+            runtime
+                .block_on(gateway.runtimes().next().unwrap().spawn(call(gateway.clone(), name, at_once, period)))
+                .unwrap()
+        };
         let contenders: [&dyn Fn() -> f64; 3] = [&|| dispatching(1), &|| dispatching(32), &instantiating];
         contenders.iter().for_each(|warm_up| _ = warm_up());
         let [alone, batched, baseline] = bench.alternately(contenders, |measure| measure());

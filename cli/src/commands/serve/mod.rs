@@ -1,5 +1,6 @@
 //! `linguine serve`.
 
+mod memory;
 pub mod options;
 
 use std::collections::BTreeMap;
@@ -63,18 +64,9 @@ pub fn serve(config: control::Config, work: impl AsyncFnOnce(&Server) -> Result<
     // With no thread left for blocking work, running out of processes would be a panic in whichever task next had some.
     runtime.thread_keep_alive(Duration::MAX);
     let runtime = runtime.worker_threads(2).thread_name("control").enable_all().build()?;
-    runtime.spawn(give_memory_back());
     let served = runtime.block_on(until_stopped(config, work));
     runtime.shutdown_background();
     served
-}
-
-/// The allocator returns free memory to the kernel only as it allocates, so a server that went quiet would keep it.
-async fn give_memory_back() {
-    loop {
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        mimalloc::collect(true);
-    }
 }
 
 pub fn start_logging(format: LogFormat) {
@@ -98,6 +90,7 @@ async fn until_stopped(config: control::Config, work: impl AsyncFnOnce(&Server) 
         server = Server::start(config) => server?,
         () = stop() => return Ok(()),
     };
+    memory::keep_giving_back(&server);
     let result = tokio::select! {
         failure = work(&server) => failure,
         () = stop() => Ok(()),
