@@ -23,10 +23,12 @@ fn no_call_sees_anothers_writes() {
 
 #[test]
 fn grown_memory_is_gone_for_the_next_call() {
-    on_both_alone(&[], |server, function| {
+    on_both_alone(&["--cpu", "30s"], |server, function| {
         let pages = server.get(function, "/pages").ok();
-        for mib in [1, 9, 3, 40, 1] {
-            assert_eq!(server.get(function, &format!("/scribble?mib={mib}")).ok(), "clean");
+        for sizes in [&[1][..], &[9], &[3], &[40], &[70, 70, 90, 50, 70], &[1]] {
+            for mib in sizes {
+                assert_eq!(server.get(function, &format!("/scribble?mib={mib}")).ok(), "clean");
+            }
             server.get(function, "/past-the-end").assert_outcome(500, "trap");
             assert_eq!(server.get(function, "/pages").ok(), pages);
         }
@@ -46,15 +48,17 @@ fn a_grown_table_is_gone_for_the_next_call() {
 }
 
 #[test]
-fn the_memory_that_one_large_call_dirtied_is_given_back() {
+fn the_memory_that_large_calls_dirtied_is_given_back() {
     on_both_alone(&["--cpu", "30s"], |server, function| {
         server.get(function, "/").ok();
         let before = server.memory();
-        assert_eq!(server.get(function, "/scribble?mib=100").ok(), "clean");
-        wait_until("small calls to shrink the noodle", || {
-            (0..50).for_each(|_| assert_eq!(server.get(function, "/count").ok(), "1"));
-            server.memory() < before + (16 << 20)
-        });
+        for large_calls in [1, 3] {
+            (0..large_calls).for_each(|_| assert_eq!(server.get(function, "/scribble?mib=100").ok(), "clean"));
+            wait_until("small calls to shrink the noodle", || {
+                (0..50).for_each(|_| assert_eq!(server.get(function, "/count").ok(), "1"));
+                server.memory() < before + (16 << 20)
+            });
+        }
     });
 }
 

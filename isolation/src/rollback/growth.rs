@@ -12,7 +12,7 @@ use std::ops::Range;
 
 /// Growth up to this size is zeroed without asking the kernel which pages were touched.
 const SMALL: usize = 256 << 10;
-/// The most that stays resident.
+/// The most that stays resident, unless two calls in a row have grown by more.
 const KEPT: usize = 32 << 20;
 /// How many calls in a row may grow by much less than what is resident.
 const SMALLER_CALLS: u32 = 16;
@@ -22,12 +22,13 @@ pub(super) struct Growth {
     start: usize,
     /// Pages this far from the start may be resident. They hold zeros.
     resident: usize,
+    last_grown: usize,
     smaller_calls: u32,
 }
 
 impl Growth {
     pub(super) fn new(start: usize) -> Growth {
-        Growth { start, resident: 0, smaller_calls: 0 }
+        Growth { start, resident: 0, last_grown: 0, smaller_calls: 0 }
     }
 
     /// # Safety
@@ -35,6 +36,7 @@ impl Growth {
     #[inline]
     pub(super) unsafe fn undo(&mut self, grown: usize) -> io::Result<()> {
         self.smaller_calls = if self.is_large() && grown < self.resident / 2 { self.smaller_calls + 1 } else { 0 };
+        let kept = KEPT.max(grown.min(std::mem::replace(&mut self.last_grown, grown)));
         // SAFETY: the caller's promise.
         unsafe {
             if self.smaller_calls >= SMALLER_CALLS {
@@ -47,8 +49,9 @@ impl Growth {
             if grown <= SMALL {
                 (self.start as *mut u8).write_bytes(0, grown);
             } else {
-                self.release(KEPT)?;
-                self.zero_touched(grown.min(KEPT))?;
+                self.release(kept)?;
+                let end = self.start + grown.min(kept);
+                (self.start..end).step_by(KEPT).try_for_each(|at| zero_touched(at..end.min(at + KEPT)))?;
             }
             protect(self.start..self.start + grown, MprotectFlags::empty())
         }
@@ -80,23 +83,6 @@ impl Growth {
         Ok(())
     }
 
-    /// # Safety
-    /// The first `bytes` of the reserve must be open and unused.
-    unsafe fn zero_touched(&self, bytes: usize) -> io::Result<()> {
-        let mut pages = [0u8; KEPT / PAGE];
-        let pages = &mut pages[..bytes / PAGE];
-        // SAFETY: there is a byte for each page.
-        crate::process::check(unsafe { libc::mincore(self.start as *mut _, bytes, pages.as_mut_ptr()) }.into())?;
-        let mut at = self.start;
-        for run in pages.chunk_by(|a, b| (a ^ b) & 1 == 0) {
-            let len = run.len() * PAGE;
-            // SAFETY: the caller's promise. A page that isn't resident may be in swap, so it is discarded.
-            unsafe { if run[0] & 1 == 1 { (at as *mut u8).write_bytes(0, len) } else { discard(at..at + len)? } }
-            at += len;
-        }
-        Ok(())
-    }
-
     pub(super) fn resident_range(&self) -> Range<usize> {
         self.start..self.start + self.resident
     }
@@ -108,4 +94,23 @@ impl Growth {
     pub(super) fn resident(&self) -> usize {
         self.resident
     }
+}
+
+/// Zeroes up to [`KEPT`] bytes of whole pages, without making more of them resident.
+///
+/// # Safety
+/// The pages must be open and unused.
+unsafe fn zero_touched(range: Range<usize>) -> io::Result<()> {
+    let mut pages = [0u8; KEPT / PAGE];
+    let pages = &mut pages[..range.len() / PAGE];
+    // SAFETY: there is a byte for each page.
+    crate::process::check(unsafe { libc::mincore(range.start as *mut _, range.len(), pages.as_mut_ptr()) }.into())?;
+    let mut at = range.start;
+    for run in pages.chunk_by(|a, b| (a ^ b) & 1 == 0) {
+        let len = run.len() * PAGE;
+        // SAFETY: the caller's promise. A page that isn't resident may be in swap, so it is discarded.
+        unsafe { if run[0] & 1 == 1 { (at as *mut u8).write_bytes(0, len) } else { discard(at..at + len)? } }
+        at += len;
+    }
+    Ok(())
 }
