@@ -97,11 +97,8 @@ impl Metrics {
     }
 
     /// One function's counters.
-    pub fn series(&self, directory: &Directory, tenant: &str, function: &str) -> Series {
+    pub fn series(&self, tenant: &str, function: &str) -> Series {
         let (mut named, labels) = (self.named.lock(), [tenant, function].map(String::from));
-        if named.len() == MAX_FUNCTIONS && !named.contains(&labels) {
-            self.forget_deleted(&mut named, directory);
-        }
         let labels = match named.get(&labels) {
             Some(known) => known.clone(),
             None if named.len() == MAX_FUNCTIONS => Arc::new([OTHERS; 2].map(String::from)),
@@ -116,10 +113,10 @@ impl Metrics {
     }
 
     /// Drops the series of functions that are gone and whose last calls have ended, which leaves room for others.
-    fn forget_deleted(&self, named: &mut HashSet<Labels>, directory: &Directory) {
+    fn forget_deleted(&self, directory: &Directory) {
         let is_gone =
             |labels: &Labels| Arc::strong_count(labels) == 1 && directory.function(&labels[0], &labels[1]).is_none();
-        for labels in named.extract_if(is_gone) {
+        for labels in self.named.lock().extract_if(is_gone) {
             // Most outcomes have no series to remove.
             let _ = self.cycles.remove_label_values(&*labels);
             for outcome in Outcome::ALL {
@@ -137,7 +134,7 @@ impl Metrics {
         self.long_calls.set(core.turns.long_calls() as i64);
         self.memory.set(core.budget.used() as i64);
         self.memory_budget.set(core.budget.limit() as i64);
-        self.forget_deleted(&mut self.named.lock(), &core.directory);
+        self.forget_deleted(&core.directory);
         self.registry.gather()
     }
 }

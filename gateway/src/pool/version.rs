@@ -58,7 +58,7 @@ impl Version {
     }
 
     pub fn series(&self) -> &Series {
-        self.series.get_or_init(|| self.core.metrics.series(&self.core.directory, &self.tenant.name, &self.function))
+        self.series.get_or_init(|| self.core.metrics.series(&self.tenant.name, &self.function))
     }
 
     pub fn log(&self, invocation: InvocationId, source: LogSource, text: Bytes) {
