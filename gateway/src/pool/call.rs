@@ -22,6 +22,8 @@ pub type RequestBody = UnsyncBoxBody<Bytes, Failure>;
 
 /// How much the platform may add to a call's log, which its noodle's words count toward.
 const PLATFORM_LOG_BYTES: usize = 128 << 10;
+/// How many nanoseconds a call may wait for a noodle.
+const LONGEST_WAIT: u64 = 10_000_000_000;
 
 /// Where a call that another function made comes from.
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +73,8 @@ pub struct Call {
     /// When it arrived, in Unix nanoseconds.
     time: u64,
     pub(super) deadline: u64,
+    /// When it is refused, if no noodle has it by then.
+    pub(super) start_by: u64,
     /// The request's head, then the start of its body.
     pub(super) frame: Vec<u8>,
     pub(super) head_len: usize,
@@ -142,9 +146,11 @@ impl Sending {
 impl Call {
     pub fn new(permit: Permit, frame: Vec<u8>, head_len: usize) -> Box<Call> {
         let time = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_nanos() as u64);
+        let deadline = clock::after(permit.arrival, permit.lane.version.spec.limits.wall);
         Box::new(Call {
             id: permit.lane.shard.next_id(time),
-            deadline: clock::after(permit.arrival, permit.lane.version.spec.limits.wall),
+            deadline,
+            start_by: deadline.min(permit.arrival + LONGEST_WAIT),
             permit,
             kind: Kind::default(),
             upload_len: 0,

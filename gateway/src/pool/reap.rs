@@ -9,20 +9,15 @@ use protocol::Report;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// How many nanoseconds a call may wait for a noodle before it is refused.
-const LONGEST_WAIT: u64 = 10_000_000_000;
-
 impl Lane {
     /// Ends the waiting calls that have lost their client or run out of time.
     pub(super) fn expire_backlog(&self, state: &mut State, now: u64) {
-        for (queue, longest_wait) in [(&mut state.backlog, LONGEST_WAIT), (&mut state.held, u64::MAX)] {
+        for queue in [&mut state.backlog, &mut state.held] {
             for _ in 0..queue.len() {
                 let Some(call) = queue.pop_front() else { break };
-                // A call with a seat may have been held for longer than that, and its noodle is on its way.
-                let longest_wait = if call.seat.is_some() { u64::MAX } else { longest_wait };
                 if call.response.pipe.is_abandoned() {
                     call.finish(Outcome::ClientGone, &Report::default());
-                } else if now > call.deadline.min(call.arrival().saturating_add(longest_wait)) {
+                } else if now > call.start_by {
                     call.refuse(Outcome::Overloaded);
                 } else {
                     queue.push_back(call);

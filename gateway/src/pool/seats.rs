@@ -34,17 +34,22 @@ impl Drop for Seat {
     }
 }
 
+/// A held call waits for as long as it could still end in time. Any longer, and under overload each would start just
+/// in time to be billed for reaching its wall limit.
+fn latest_start(arrival: u64, deadline: u64) -> u64 {
+    deadline.saturating_sub(LONGEST_SITTING).max(arrival + LONGEST_SITTING).min(deadline)
+}
+
 impl Lane {
     /// Holds back the calls at the backlog's front that need seats, and gives the oldest held call a free one. Returns
     /// whether the backlog then begins with a call that may start.
     pub(super) fn seat(self: &Arc<Self>, state: &mut State, now: u64) -> bool {
-        while let Some(call) = state.backlog.pop_front_if(|call| self.needs_seat(&state.habits, call)) {
+        while let Some(mut call) = state.backlog.pop_front_if(|call| self.needs_seat(&state.habits, call)) {
+            call.start_by = latest_start(call.arrival(), call.deadline);
             state.held.push_back(call);
         }
         while let Some(mut call) = state.held.pop_front_if(|_| self.has_free_seat()) {
-            // Under overload each call would otherwise start just in time to be billed for reaching its wall limit.
-            let has_waited = now > call.arrival() + LONGEST_SITTING;
-            if has_waited && now + LONGEST_SITTING > call.deadline {
+            if now > call.start_by {
                 call.refuse(Outcome::Overloaded);
             } else {
                 call.seat = Some(Seat::take(self));
@@ -93,5 +98,16 @@ impl State {
     pub fn expects_free_noodle(&self) -> bool {
         let mut running = self.noodles.values().filter_map(|noodle| noodle.calls.front());
         !self.busy.is_empty() || self.starting > 0 || running.any(|call| call.seat.is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_held_call_waits_until_just_before_its_wall_limit_unless_that_is_short() {
+        let waits = [30_000, 200, 70, 20].map(|wall_ms| (latest_start(7, 7 + wall_ms * 1_000_000) - 7) / 1_000_000);
+        assert_eq!(waits, [29_950, 150, 50, 20]);
     }
 }
