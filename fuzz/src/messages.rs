@@ -11,8 +11,8 @@ pub fn check(input: &[u8]) {
     assert!(input.ends_with(&tail));
     assert_eq!(protocol::decode(protocol::encode(&message, &mut [0; _]).to_vec()), Some((message, Default::default())));
 
-    if let Some((request, _)) = protocol::decode::<BucketRequest>(tail.to_vec()) {
-        assert_eq!(protocol::decode(protocol::encode_large(&request)), Some((request, Default::default())));
+    if let Ok(request) = BucketRequest::decode(&tail) {
+        assert_eq!(BucketRequest::decode(&protocol::encode_large(&request)), Ok(request));
     }
     if let Some(headers) = head::headers(tail.clone()) {
         // A line break would let a function add headers, or a whole response, of its own.

@@ -7,8 +7,11 @@ use billing::Outcome;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use tokio::sync::Semaphore;
 
 const SECOND: u64 = 1_000_000_000;
+/// Fewer than the store has connections, so that no other tenant queues behind all of one's reads.
+const BUCKET_READS: usize = 3;
 
 pub struct Tenant {
     pub name: String,
@@ -21,11 +24,13 @@ pub struct Tenant {
     pub noodles: AtomicU64,
     /// Its refusals, cold starts and preemptions. Its calls are counted by their shards.
     pub activity: Mutex<Activity>,
-    /// Its resumable calls that haven't finished, and the bytes of the responses that are remembered for it.
+    /// Its resumable calls that haven't finished, and the bytes of their arriving requests and remembered responses.
     pub unfinished_runs: AtomicU64,
+    pub arriving_bytes: AtomicU64,
     pub remembered_bytes: AtomicU64,
     /// The bytes of its buckets' shelves.
     pub shelved_bytes: AtomicU64,
+    pub bucket_reads: Semaphore,
     pub connections: Connections,
 }
 
@@ -55,7 +60,9 @@ impl Tenant {
             unfinished_runs,
             remembered_bytes,
             connections,
+            arriving_bytes: AtomicU64::new(0),
             shelved_bytes: AtomicU64::new(0),
+            bucket_reads: Semaphore::new(BUCKET_READS),
         })
     }
 

@@ -124,6 +124,23 @@ fn paused_calls_are_bounded_and_hold_up_nothing() {
 }
 
 #[test]
+fn requests_that_are_still_arriving_are_bounded() {
+    let server = Server::start();
+    server.deploy(harness::Guest::P2, "pausing", &["--resumable", "--wall", "10min"]);
+    let stalled = [(); 17].map(|()| {
+        let mut client = server.connect();
+        client.request("pausing", "POST /length", &["idempotency-key: k", "content-length: 8388608"]);
+        client.send(vec![0; (8 << 20) - 1]);
+        client
+    });
+    let refusals = || server.metrics().sum("linguine_refusals_total", &[("outcome", "over-quota")]);
+    harness::wait_until("one to be refused", || refusals() > 0.0);
+    drop(stalled);
+    let whole = || Reply::to(keyed(&server, "pausing", "/length", "k").body(vec![0; 8 << 20]));
+    harness::wait_until("room for another", || whole().status == 200);
+}
+
+#[test]
 fn paused_calls_and_remembered_responses_expire() {
     let server = Server::builder().args(["--resumable-timeout", "300ms"]).start();
     server.deploy(harness::Guest::P2, "expiring", FLAGS);

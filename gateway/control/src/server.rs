@@ -22,7 +22,7 @@ use crate::dashboard::history::{self, History};
 use crate::data_folder::DataFolder;
 use crate::deploy::{self, Artifacts};
 use crate::node::{Node, cluster, follower};
-use crate::store::Store;
+use crate::store::{Store, journal};
 use crate::{Config, Control, SecretsKey, accounts, api, cron, logs, secrets, tokens};
 
 /// How long shutting down waits for each thing that is not a call.
@@ -105,6 +105,9 @@ impl Server {
         control.spawn(history::run);
         control.spawn(|control| buckets::run(control.buckets.clone()));
         control.spawn(deploy::collect::run);
+        if control.store.cluster_url().is_none() {
+            control.spawn(|control| journal::keep_short(control.store.clone(), control.folder.path("store.db-wal")));
+        }
         let admin = tokio::spawn(api::listener::serve(control.clone(), listener, tls));
         Ok(Self { control, admin_url, admin, cron: OnceLock::new(), beat: OnceLock::new() })
     }
@@ -120,6 +123,10 @@ impl Server {
 
     pub fn config(&self) -> &Config {
         &self.control.config
+    }
+
+    pub fn gateway_runtimes(&self) -> impl Iterator<Item = &tokio::runtime::Handle> {
+        self.control.gateway.runtimes()
     }
 
     pub fn operator_token_file(&self) -> std::path::PathBuf {

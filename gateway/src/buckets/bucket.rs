@@ -112,11 +112,11 @@ pub(super) struct Reading<'a> {
 }
 
 impl Reading<'_> {
-    pub fn shelve(self, keys: &[String], values: &[Option<Vec<u8>>]) {
+    pub fn shelve(self, keys: &[String], values: &[Option<protocol::Value>]) {
         let state = self.bucket.0.lock();
         let Some(stock) = state.stock.upgrade() else { return };
         for (key, value) in keys.iter().zip(values).filter(|(key, _)| self.is_current(&state, key)) {
-            stock.put(key, value.as_deref());
+            stock.put(key, value.as_ref().map(|value| &value[..]));
         }
     }
 

@@ -78,12 +78,13 @@ pub async fn serve(inlet: Inlet, number: u16, request: Outflow) {
     let Ok(request) = Limited::new(request, MAX_BUCKET_MESSAGE).collect().await else {
         return inlet.fail(Failure::Protocol);
     };
-    let Some((request, _)) = protocol::decode(request.to_bytes().into()) else { return inlet.fail(Failure::Protocol) };
-    let reply = protocol::encode_large(&operate(inlet.version(), number.into(), request).await);
+    let reply = protocol::encode_large(&operate(inlet.version(), number.into(), request.to_bytes()).await);
     inlet.forward(Full::new(Bytes::from(reply))).await;
 }
 
-async fn operate(version: &Version, number: usize, request: BucketRequest) -> Result<BucketReply, BucketError> {
+async fn operate(version: &Version, number: usize, message: Bytes) -> Result<BucketReply, BucketError> {
+    let request = BucketRequest::decode(&message)?;
+    drop(message);
     let (grant, bucket) =
         version.spec.buckets.iter().zip(&version.buckets).nth(number).ok_or(BucketError::AccessDenied)?;
     version.core.metrics.bucket_requests.inc();
@@ -93,8 +94,12 @@ async fn operate(version: &Version, number: usize, request: BucketRequest) -> Re
             bucket.write(&version.function, changes.iter().map(|(key, _)| key.as_str()))?
         }
         BucketRequest::Increment { key, .. } => bucket.write(&version.function, [key.as_str()].into_iter())?,
-        BucketRequest::List { .. } => return bucket.read(&version.function).map(|_| store(request))?.await,
+        BucketRequest::List { .. } => {
+            let _turn = version.tenant.bucket_reads.acquire().await;
+            return bucket.read(&version.function).map(|_| store(request))?.await;
+        }
         BucketRequest::Get(keys) => {
+            let _turn = version.tenant.bucket_reads.acquire().await;
             let reading = bucket.read(&version.function)?;
             let reply = store(request.clone()).await?;
             if let BucketReply::Values(values) = &reply {

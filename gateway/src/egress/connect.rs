@@ -24,8 +24,14 @@ use url::Host;
 const HEAD_START: Duration = Duration::from_millis(250);
 const MOST_ADDRESSES: usize = 8;
 
-/// Opens a socket to a permitted address of `origin`. A look-up holds one of `lookups`.
-pub async fn socket(settings: &Settings, origin: &Origin, lookups: &Arc<Semaphore>) -> Result<TcpStream, Setback> {
+/// Opens a socket to a permitted address of `origin`. A look-up holds one of `lookups`, and each attempt beside the
+/// first holds one of `sockets`.
+pub async fn socket(
+    settings: &Settings,
+    origin: &Origin,
+    lookups: &Arc<Semaphore>,
+    sockets: &Semaphore,
+) -> Result<TcpStream, Setback> {
     let (mut permitted, mut refusal) = (Vec::new(), Prohibited::Private);
     for target in resolve(origin, lookups).await? {
         match address::check(settings, target, is_local) {
@@ -35,8 +41,14 @@ pub async fn socket(settings: &Settings, origin: &Origin, lookups: &Arc<Semaphor
     }
     let mut setback = Setback(Failure::AddressProhibited, refusal.to_string());
     let (mut untried, mut attempts) = (permitted.into_iter().take(MOST_ADDRESSES), FuturesUnordered::new());
+    let mut extra = Vec::new();
     loop {
-        attempts.extend(untried.next().map(TcpStream::connect));
+        if untried.len() > 0 && attempts.len() > extra.len() {
+            extra.extend(sockets.try_acquire());
+        }
+        if attempts.len() <= extra.len() {
+            attempts.extend(untried.next().map(TcpStream::connect));
+        }
         match tokio::time::timeout(HEAD_START, attempts.next()).await {
             Ok(Some(Ok(socket))) => return Ok(socket.set_nodelay(true).map(|()| socket)?),
             Ok(Some(Err(error))) => setback = error.into(),

@@ -19,10 +19,14 @@ use tokio_util::task::AbortOnDropHandle;
 /// What one tenant may hold of the server's descriptors, and of its threads for the resolver.
 const MOST_OPEN: usize = 4096;
 const MOST_LOOKUPS: usize = 16;
-/// Shared out among the shards.
-const MOST_IDLE: usize = 1024;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_HEADERS: usize = 256;
+
+/// A tenant's connections never take over a quarter of the descriptors. A quarter of them may be idle.
+fn most_open() -> usize {
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    descriptors.map_or(MOST_OPEN, |descriptors| MOST_OPEN.min(descriptors as usize / 4))
+}
 
 /// Empty until the tenant's first request.
 #[derive(Default)]
@@ -31,8 +35,8 @@ pub struct Connections(OnceLock<Box<[Arc<Pool>]>>);
 impl Connections {
     pub(super) fn on(&self, core: &'static Core, shard: &Shard) -> &Arc<Pool> {
         let pools = self.0.get_or_init(|| {
-            let (open, lookups) = (Arc::new(Semaphore::new(MOST_OPEN)), Arc::new(Semaphore::new(MOST_LOOKUPS)));
-            let (settings, most_idle) = (&core.settings, MOST_IDLE.div_ceil(core.shards.len()));
+            let (open, lookups) = (Arc::new(Semaphore::new(most_open())), Arc::new(Semaphore::new(MOST_LOOKUPS)));
+            let (settings, most_idle) = (&core.settings, (most_open() / 4).div_ceil(core.shards.len()));
             let pool =
                 |_| Pool { settings, open: open.clone(), lookups: lookups.clone(), most_idle, idle: Mutex::default() };
             core.shards.iter().map(pool).map(Arc::new).collect()
@@ -83,9 +87,9 @@ impl Pool {
 
     async fn open(&self, origin: &Origin) -> Result<Connection, Setback> {
         let permit = self.open.clone().try_acquire_owned().map_err(|_| {
-            Setback(Failure::TooManyRequests, format!("the tenant has its {MOST_OPEN} outbound connections open"))
+            Setback(Failure::TooManyRequests, format!("the tenant has its {} outbound connections open", most_open()))
         })?;
-        let socket = connect::socket(self.settings, origin, &self.lookups).await?;
+        let socket = connect::socket(self.settings, origin, &self.lookups, &self.open).await?;
         let stream =
             if origin.is_https { Either::Left(connect::secure(origin, socket).await?) } else { Either::Right(socket) };
         Connection::start(stream, origin, permit).await
@@ -98,7 +102,7 @@ impl Pool {
         }
         connection.is_reused = true;
         let mut idle = self.idle.lock();
-        if idle.connections.len() == self.most_idle {
+        if idle.connections.len() >= self.most_idle {
             idle.connections.pop_front();
         }
         idle.connections.push_back((Instant::now() + IDLE_TIMEOUT, connection));

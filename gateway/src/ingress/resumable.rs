@@ -30,6 +30,8 @@ const MAX_BODY: usize = 8 << 20;
 const MAX_UNFINISHED: u64 = 64;
 /// The bytes of responses that are remembered for a tenant. Past it, new runs are refused until some have expired.
 const MAX_REMEMBERED: u64 = 64 << 20;
+/// The bytes of requests that may be arriving for a tenant at once.
+const MAX_ARRIVING: u64 = 128 << 20;
 /// What remembering costs beyond a response's own bytes.
 const OVERHEAD: usize = 2048;
 
@@ -61,9 +63,8 @@ where
     B: Body<Data = Bytes> + Unpin,
 {
     let version = &lane.version;
-    let read =
-        tokio::time::timeout(version.spec.limits.wall, read_all(body, permit.body_limit.min(MAX_BODY as u64) as usize));
-    let body = read.await.map_err(|_| Outcome::WallLimit)??;
+    let read = read_all(body, permit.body_limit.min(MAX_BODY as u64) as usize, &version.tenant.arriving_bytes);
+    let body = tokio::time::timeout(version.spec.limits.wall, read).await.map_err(|_| Outcome::WallLimit)??;
     let key = key(parts, &body);
     let (id, mut stage) = {
         let mut runs = version.runs.0.lock();
@@ -89,6 +90,7 @@ where
             (id, stage)
         }
     };
+    drop(body);
     // Even if another retry has resumed the run by now, this one has seen it pause.
     if matches!(*stage.borrow_and_update(), Stage::Running) {
         let _ = stage.changed().await;
@@ -101,13 +103,20 @@ where
     Ok((id, answer))
 }
 
-async fn read_all<B: Body<Data = Bytes> + Unpin>(mut body: B, limit: usize) -> Result<Bytes, Outcome> {
-    let mut all = BytesMut::new();
+async fn read_all<B>(mut body: B, limit: usize, arriving: &AtomicU64) -> Result<Bytes, Outcome>
+where
+    B: Body<Data = Bytes> + Unpin,
+{
+    let (mut all, mut held) = (BytesMut::new(), Held::new(arriving, 0));
     while let Some(frame) = body.frame().await {
-        all.extend_from_slice(&frame.map_err(|_| Outcome::ClientGone)?.into_data().unwrap_or_default());
-        if all.len() > limit {
+        let data = frame.map_err(|_| Outcome::ClientGone)?.into_data().unwrap_or_default();
+        if all.len() + data.len() > limit {
             return Err(Outcome::TooLarge);
         }
+        if held.add(data.len() as u64) > MAX_ARRIVING {
+            return Err(Outcome::OverQuota);
+        }
+        all.extend_from_slice(&data);
     }
     Ok(all.freeze())
 }
@@ -196,6 +205,12 @@ impl<'a> Held<'a> {
     fn new(total: &'a AtomicU64, bytes: u64) -> Held<'a> {
         total.fetch_add(bytes, Relaxed);
         Held(total, bytes)
+    }
+
+    /// Returns the new total.
+    fn add(&mut self, bytes: u64) -> u64 {
+        self.1 += bytes;
+        self.0.fetch_add(bytes, Relaxed) + bytes
     }
 }
 

@@ -146,6 +146,13 @@ impl Noodle {
 }
 
 impl Call {
+    /// The bytes of its bodies that are on their way, in either direction.
+    pub(super) fn buffered_bytes(&self) -> usize {
+        let outgoing = self.others.iter().filter_map(|opened| opened.outgoing.as_ref()).chain([&self.response]);
+        let incoming = self.others.iter().map(|opened| opened.incoming.available_permits());
+        outgoing.map(|sending| sending.credit).chain(incoming).map(|credit| WINDOW.saturating_sub(credit)).sum()
+    }
+
     fn sending(&mut self, exchange: Exchange) -> Option<&mut Sending> {
         match exchange {
             Exchange::CALL => Some(&mut self.response),

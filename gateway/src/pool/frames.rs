@@ -91,7 +91,7 @@ impl Lane {
 
     fn after_frames(&self, noodle: &mut Noodle, now: u64) {
         noodle.last_used = now;
-        noodle.charge.set(self.footprint(noodle));
+        self.update_charge(noodle);
         let report = self.report_so_far(noodle);
         if let Some(call) = noodle.calls.front_mut().filter(|call| call.needs_early_record()) {
             call.record(call.outcome_so_far(), &report, false);
@@ -106,6 +106,12 @@ impl Lane {
     /// What the noodle says that it holds, within reason: its limit, and the copies that rollback keeps.
     pub(super) fn footprint(&self, noodle: &Noodle) -> u64 {
         noodle.channel.signals.footprint().load(Relaxed).min(self.version.spec.limits.memory.saturating_mul(3))
+    }
+
+    /// Counts what the noodle holds, and what the gateway holds for its call, against the budget.
+    pub(super) fn update_charge(&self, noodle: &mut Noodle) {
+        let buffered = noodle.calls.front().map_or(0, |call| call.buffered_bytes());
+        noodle.charge.set(self.footprint(noodle) + buffered as u64);
     }
 
     /// What is known of the running call without its own report.

@@ -173,7 +173,7 @@ impl Lane {
             return Err(Some(Violation("it held more memory than its limit allows")));
         }
         if is_due || !is_idle {
-            noodle.charge.set(self.footprint(noodle));
+            self.update_charge(noodle);
         }
         if is_idle && is_due && now > noodle.last_used + TRIM_AFTER {
             noodle.trim();

@@ -13,7 +13,9 @@ mod orbit;
 pub mod process;
 pub mod shelf;
 
-pub use bucket::{BucketError, BucketReply, BucketRequest, MAX_BUCKET_MESSAGE, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+pub use bucket::{
+    BucketError, BucketReply, BucketRequest, MAX_BUCKET_MESSAGE, MAX_KEY_BYTES, MAX_KEYS, MAX_VALUE_BYTES, Value,
+};
 pub use limits::Limits;
 pub use message::*;
 pub use orbit::Finding;

@@ -4,7 +4,8 @@ use super::{Host, exchange, reactor};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use isolation::domain::View;
-use protocol::{BucketError, BucketReply, BucketRequest, MAX_BUCKET_MESSAGE, Up, shelf};
+use protocol::{BucketError, BucketReply, BucketRequest, MAX_BUCKET_MESSAGE, Up, Value, shelf};
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
 use wasmtime::component::{ComponentType, Linker, Lower, Resource, ResourceType};
@@ -33,6 +34,9 @@ struct KeyResponse {
     cursor: Option<u64>,
 }
 
+/// The last key before each cursor that the call has been given, by bucket and cursor.
+pub type Bookmarks = BTreeMap<(u32, u64), String>;
+
 /// The shelves of the function's first buckets, in order.
 static SHELVES: OnceLock<Vec<View>> = OnceLock::new();
 
@@ -60,11 +64,8 @@ pub fn add(linker: &mut Linker<Host>) -> wasmtime::Result<()> {
     store.func_wrap("[method]bucket.delete", |_, (bucket, key): (Handle, String)| {
         Ok((write(&bucket, [(key, None)]),))
     })?;
-    store.func_wrap("[method]bucket.list-keys", |_, (bucket, cursor): (Handle, Option<u64>)| {
-        Ok((ask(&bucket, &BucketRequest::List { skip: cursor.unwrap_or(0) }, |reply| match reply {
-            BucketReply::Keys { keys, next } => Some(KeyResponse { keys, cursor: next }),
-            _ => None,
-        }),))
+    store.func_wrap("[method]bucket.list-keys", |mut store, (bucket, cursor): (Handle, Option<u64>)| {
+        Ok((list(&mut store.data_mut().bookmarks, &bucket, cursor.unwrap_or(0)),))
     })?;
 
     let mut atomics = linker.instance(&format!("wasi:keyvalue/atomics@{VERSION}"))?;
@@ -99,13 +100,28 @@ fn get_many(bucket: &Handle, keys: Vec<String>) -> Result<Vec<Option<Vec<u8>>>, 
         return Ok(values);
     }
     ask(bucket, &BucketRequest::Get(keys), |reply| match reply {
-        BucketReply::Values(values) => Some(values),
+        BucketReply::Values(values) => Some(values.into_iter().map(|value| value.map(Value::into_vec)).collect()),
         _ => None,
     })
 }
 
+/// A cursor counts keys, so any call can use it. The call that got it carries on from its key instead, which takes no
+/// longer for a later page, and misses nothing when earlier keys are deleted.
+fn list(bookmarks: &mut Bookmarks, bucket: &Handle, cursor: u64) -> Result<KeyResponse, Error> {
+    let after = bookmarks.get(&(bucket.rep(), cursor)).cloned();
+    let skip = if after.is_some() { 0 } else { cursor };
+    let (keys, has_more) = ask(bucket, &BucketRequest::List { after, skip }, |reply| match reply {
+        BucketReply::Keys { keys, has_more } => Some((keys, has_more)),
+        _ => None,
+    })?;
+    let cursor = has_more.then(|| cursor + keys.len() as u64);
+    bookmarks.extend(cursor.map(|cursor| (bucket.rep(), cursor)).zip(keys.last().cloned()));
+    Ok(KeyResponse { keys, cursor })
+}
+
 fn write(bucket: &Handle, changes: impl IntoIterator<Item = (String, Option<Vec<u8>>)>) -> Result<(), Error> {
-    ask(bucket, &BucketRequest::Write(changes.into_iter().collect()), |_| Some(()))
+    let changes = changes.into_iter().map(|(key, value)| (key, value.map(Value::from)));
+    ask(bucket, &BucketRequest::Write(changes.collect()), |_| Some(()))
 }
 
 /// Sends a request to the gateway, and waits for the kind of reply that `pick` takes.

@@ -78,6 +78,7 @@ pub struct Host {
     table: ResourceTable,
     hooks: outbound::Hooks,
     limiter: limiter::Limiter,
+    bookmarks: keyvalue::Bookmarks,
 }
 
 impl Host {
@@ -91,6 +92,7 @@ impl Host {
             table: ResourceTable::with_capacity(USUAL_RESOURCES),
             hooks: outbound::Hooks { left: load.limits.outbound_requests.saturating_add(1) },
             limiter: limiter::Limiter(load.limits.memory as usize),
+            bookmarks: keyvalue::Bookmarks::new(),
         }
     }
 

@@ -57,7 +57,34 @@ fn every_operation_gives_the_same_answer_cold_and_warm() {
 
     assert_failed(call(&server, "app", "set", "key=b&value=z&times=1048577"), "1MiB");
     assert_failed(call(&server, "app", "get", &format!("key={}", "k".repeat(513))), "512 bytes");
+    assert_failed(call(&server, "app", "delete-many", &"key=k&".repeat(1001)), "at most 1000 keys");
     assert_failed(server.get("app", "/get?bucket=other&key=a"), "NoSuchStore");
+}
+
+#[test]
+fn a_listing_has_every_key_even_if_each_page_is_deleted_before_the_next() {
+    let server = start(Server::builder(), &[]);
+    let keys: Vec<_> = (0..2500).map(|key| format!("{key:04}")).collect();
+    for batch in keys.chunks(500) {
+        call(&server, "app", "set-many", &batch.iter().map(|key| format!("key={key}&value=&")).collect::<String>())
+            .ok();
+    }
+    assert_eq!(call(&server, "app", "keys", "cursor=2000").ok(), keys[2000..].join("\n"));
+    assert_eq!(call(&server, "app", "drain", "").ok(), keys.join("\n"));
+    assert_eq!(call(&server, "app", "keys", "").ok(), "");
+}
+
+#[test]
+fn deleting_large_values_does_not_load_them() {
+    let server = start(Server::builder(), &[]);
+    let stored = || server.cli(&["tenant", "show", "default", "--json"]).json()["stored_bytes"].clone();
+    let (keys, empty) = ((0..128).map(|key| format!("key={key}&")), stored());
+    keys.clone().for_each(|key| drop(call(&server, "app", "set", &format!("{key}value=z&times=1048576")).ok()));
+    let peak = || server.process().bytes("status", "VmHWM");
+    let before = peak();
+    call(&server, "app", "delete-many", &keys.collect::<String>()).ok();
+    assert!(peak() < before + (48 << 20));
+    assert_eq!(stored(), empty);
 }
 
 #[test]

@@ -106,6 +106,33 @@ fn several_requests_are_under_way_at_once() {
 }
 
 #[test]
+fn what_the_gateway_buffers_for_a_call_counts_as_its_memory() {
+    with_upstream(&[], |server, function, upstream| {
+        let _client = begin(server, function, &format!("/fetch-all?url={0}/first&url={0}&times=20", upstream.url));
+        // The call waits for the first response, and so reads none of the others.
+        let mut peers = [(); 40].map(|()| upstream.accept());
+        for peer in &mut peers {
+            if !peer.head()[0].contains("/first") {
+                peer.send("HTTP/1.1 200 OK\r\ncontent-length: 1000000\r\n\r\n").send([0; 512 << 10]);
+            }
+        }
+        // 10 MiB are in the noodle, and the gateway may hold as much again.
+        harness::wait_until("the charge", || server.metrics().sum("linguine_noodle_memory_bytes", &[]) > 20e6);
+    });
+}
+
+#[test]
+fn a_tenants_connections_leave_descriptors_for_everyone_else() {
+    let (server, upstream) = (super::open_to_loopback().args(["--threads", "1"]).start(), harness::Upstream::start());
+    server.deploy(harness::Guest::P2, "p2", &["--allow", &upstream.url]);
+    server.process().set_limit("nofile", "160");
+    let mut client = begin(&server, "p2", &format!("/fetch-all?url={}&times=50", upstream.url));
+    [(); 40].map(|()| upstream.accept()).iter_mut().for_each(|peer| peer.reply_with_path());
+    let lines = client.response().reply.ok();
+    assert_eq!(lines.lines().filter(|line| line.starts_with("failed")).count(), 10, "{lines}");
+}
+
+#[test]
 fn a_request_ends_with_its_call() {
     with_upstream(&["--wall", "10m"], |server, function, upstream| {
         for answer in ["", CHUNKED] {

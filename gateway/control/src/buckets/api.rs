@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use bytes::Bytes;
 use http::StatusCode;
-use protocol::BucketRequest;
+use protocol::{BucketRequest, Value};
 use serde::Deserialize;
 use tenant_sdk::Name;
 use tenant_sdk::api::{Access, Bucket, Grant, Page, Paging};
@@ -118,7 +118,9 @@ async fn get_value(
     Query(which): Query<Which>,
 ) -> Result<Vec<u8>> {
     let value = control.buckets.get(&id(&control, &scope, &bucket).await?, &[which.key]).await?.pop().flatten();
-    value.ok_or_else(|| refusal!(NOT_FOUND, "{bucket} has no such key: `linguine kv list {bucket}` shows those it has"))
+    value
+        .map(Value::into_vec)
+        .ok_or_else(|| refusal!(NOT_FOUND, "{bucket} has no such key: `linguine kv list {bucket}` shows those it has"))
 }
 
 /// Sets a key's value, and makes the bucket if it is new.
@@ -144,7 +146,7 @@ async fn put_value(
             id
         }
     };
-    write(control.0, id, which.key, Some(value.into())).await
+    write(control.0, id, which.key, Some(Value::from(value.to_vec()))).await
 }
 
 /// Deletes a key, if it exists.
@@ -158,7 +160,7 @@ async fn delete_value(
     write(control.0.clone(), id(&control, &scope, &bucket).await?, which.key, None).await
 }
 
-async fn write(control: Arc<Control>, id: String, key: String, value: Option<Vec<u8>>) -> Result<StatusCode> {
+async fn write(control: Arc<Control>, id: String, key: String, value: Option<Value>) -> Result<StatusCode> {
     // In a task of its own, so that the gateway hears of the write even if the client leaves.
     let write = tokio::spawn(async move {
         let written = control.buckets.run(&id, BucketRequest::Write(vec![(key, value)])).await;

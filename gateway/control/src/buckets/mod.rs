@@ -3,9 +3,10 @@
 //! A bucket's id is `TENANT/RANDOM`, so that one made again under an old name shares nothing with the old one.
 
 mod api;
+mod draft;
 mod writer;
 
-use protocol::{BucketReply, BucketRequest, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use protocol::{BucketReply, BucketRequest, MAX_KEY_BYTES, MAX_KEYS, MAX_VALUE_BYTES, Value};
 use tenant_sdk::Name;
 use tenant_sdk::api::TenantLimits;
 
@@ -17,8 +18,6 @@ use crate::error::{Result, refuse};
 use crate::store::{Change, Connection, Store};
 
 const MAX_BUCKETS: i64 = 10_000;
-/// Keys in one request, and in one page of a listing.
-const MAX_KEYS: usize = 1000;
 /// Bytes of values in one request or reply.
 const MAX_BATCH_BYTES: usize = 16 << 20;
 
@@ -40,7 +39,7 @@ impl Buckets {
             BucketRequest::Get(keys) => self.get(id, &keys).await.map(BucketReply::Values),
             BucketRequest::Write(entries) => {
                 check_keys(entries.iter().map(|(key, _)| key))?;
-                let sizes = entries.iter().map(|(_, value)| value.as_ref().map_or(0, Vec::len));
+                let sizes = entries.iter().map(|(_, value)| value.as_deref().map_or(0, Vec::len));
                 if sizes.clone().any(|size| size > MAX_VALUE_BYTES) {
                     refuse!(PAYLOAD_TOO_LARGE, "a value holds at most 1MiB: split it over several keys");
                 }
@@ -51,26 +50,27 @@ impl Buckets {
                 check_keys([&key].into_iter())?;
                 self.queue.submit(id, Write::Increment { key, delta }).await
             }
-            BucketRequest::List { skip } => {
-                let mut keys = self.keys(id, None, skip, MAX_KEYS as i64 + 1).await?;
-                let next = (keys.len() > MAX_KEYS).then(|| skip + MAX_KEYS as u64);
+            BucketRequest::List { after, skip } => {
+                check_keys(after.iter())?;
+                let mut keys = self.keys(id, after.as_deref(), skip, MAX_KEYS as i64 + 1).await?;
+                let has_more = keys.len() > MAX_KEYS;
                 keys.truncate(MAX_KEYS);
-                Ok(BucketReply::Keys { keys, next })
+                Ok(BucketReply::Keys { keys, has_more })
             }
         }
     }
 
-    async fn get(&self, id: &str, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
+    async fn get(&self, id: &str, keys: &[String]) -> Result<Vec<Option<Value>>> {
         check_keys(keys.iter())?;
         if let [key] = keys {
-            return Ok(vec![value(&mut *self.store.reader().acquire().await?, id, key).await?]);
+            return Ok(vec![value(&mut *self.store.reader().acquire().await?, id, key).await?.map(Value::from)]);
         }
         let (mut db, mut values, mut bytes) = (self.store.snapshot().await?, Vec::new(), 0);
         for key in keys {
             let value = value(&mut db, id, key).await?;
             bytes += value.as_ref().map_or(0, Vec::len);
             check_batch(bytes)?;
-            values.push(value);
+            values.push(value.map(Value::from));
         }
         Ok(values)
     }
@@ -96,10 +96,7 @@ async fn value(db: &mut Connection, id: &str, key: &str) -> Result<Option<Vec<u8
     Ok(value.bind(id).bind(key.as_bytes()).fetch_optional(db).await?)
 }
 
-fn check_keys<'a>(mut keys: impl ExactSizeIterator<Item = &'a String>) -> Result<()> {
-    if keys.len() > MAX_KEYS {
-        refuse!(PAYLOAD_TOO_LARGE, "a batch holds at most {MAX_KEYS} keys: split it");
-    }
+fn check_keys<'a>(mut keys: impl Iterator<Item = &'a String>) -> Result<()> {
     if keys.any(|key| key.len() > MAX_KEY_BYTES) {
         refuse!(PAYLOAD_TOO_LARGE, "a key holds at most {MAX_KEY_BYTES} bytes: use a shorter one");
     }

@@ -3,6 +3,7 @@
 //! A query runs on both if it uses `$1` placeholders, binds only `i64`, text and bytes, and casts sums to `BIGINT`.
 
 mod change;
+pub mod journal;
 pub mod schema;
 
 use std::path::Path;

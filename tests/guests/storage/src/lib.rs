@@ -57,7 +57,8 @@ fn with_bucket(bucket: &store::Bucket, route: &str, query: &Query) -> Result<Opt
         "set-then-get" => bucket.set(&key, &values.next().unwrap_or_default()).and_then(|()| bucket.get(&key))?,
         "delete" => done(bucket.delete(&key)?),
         "exists" => list([bucket.exists(&key)?.to_string()]),
-        "keys" => list(all_keys(bucket)?),
+        "keys" => list(all_keys(bucket, query.optional_number("cursor"), |_| Ok(()))?),
+        "drain" => list(all_keys(bucket, None, |page| batch::delete_many(bucket, page))?),
         "increment" => list([atomics::increment(bucket, &key, query.optional_number("by").unwrap_or(1))?.to_string()]),
         "get-many" => list(batch::get_many(bucket, &keys)?.into_iter().map(|found| match found {
             Some((key, value)) => format!("{key}={}", String::from_utf8_lossy(&value)),
@@ -76,14 +77,21 @@ fn with_bucket(bucket: &store::Bucket, route: &str, query: &Query) -> Result<Opt
     })
 }
 
-fn all_keys(bucket: &store::Bucket) -> Result<Vec<String>, store::Error> {
-    let mut page = bucket.list_keys(None)?;
-    let mut keys = page.keys;
-    while page.cursor.is_some() {
-        page = bucket.list_keys(page.cursor)?;
+fn all_keys(
+    bucket: &store::Bucket,
+    mut cursor: Option<u64>,
+    visit: impl Fn(&[String]) -> Result<(), store::Error>,
+) -> Result<Vec<String>, store::Error> {
+    let mut keys = Vec::new();
+    loop {
+        let page = bucket.list_keys(cursor)?;
+        visit(&page.keys)?;
         keys.extend(page.keys);
+        cursor = page.cursor;
+        if cursor.is_none() {
+            return Ok(keys);
+        }
     }
-    Ok(keys)
 }
 
 fn time(times: usize, action: impl Fn()) -> String {
