@@ -30,7 +30,7 @@ pub struct Tenant {
     pub remembered_bytes: AtomicU64,
     /// The bytes of its buckets' shelves.
     pub shelved_bytes: AtomicU64,
-    pub bucket_reads: Semaphore,
+    pub bucket_reads: Arc<Semaphore>,
     pub connections: Connections,
 }
 
@@ -62,7 +62,7 @@ impl Tenant {
             connections,
             arriving_bytes: AtomicU64::new(0),
             shelved_bytes: AtomicU64::new(0),
-            bucket_reads: Semaphore::new(BUCKET_READS),
+            bucket_reads: Arc::new(Semaphore::new(BUCKET_READS)),
         })
     }
 

@@ -64,6 +64,7 @@ struct Control {
     artifacts: deploy::Artifacts,
     history: dashboard::history::History,
     links: dashboard::sign_in::Links,
+    shares: api::Shares,
     /// The control plane's own metrics, served after the gateway's.
     registry: prometheus::Registry,
     /// Cancelled when the server is told to stop, while the gateway still answers.

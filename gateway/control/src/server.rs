@@ -85,6 +85,7 @@ impl Server {
             accounts: accounts::Accounts::new(&registry)?,
             history: History::new(),
             links: Default::default(),
+            shares: Default::default(),
             registry,
             stopping: Default::default(),
             stopped: Default::default(),

@@ -89,30 +89,37 @@ async fn operate(version: &Version, number: usize, message: Bytes) -> Result<Buc
         version.spec.buckets.iter().zip(&version.buckets).nth(number).ok_or(BucketError::AccessDenied)?;
     version.core.metrics.bucket_requests.inc();
     let store = |request| version.core.backend.bucket(&grant.id, request);
+    let turn = || version.tenant.bucket_reads.clone().acquire_owned();
     let writing = match &request {
         BucketRequest::Write(changes) => {
             bucket.write(&version.function, changes.iter().map(|(key, _)| key.as_str()))?
         }
         BucketRequest::Increment { key, .. } => bucket.write(&version.function, [key.as_str()].into_iter())?,
         BucketRequest::List { .. } => {
-            let _turn = version.tenant.bucket_reads.acquire().await;
-            return bucket.read(&version.function).map(|_| store(request))?.await;
+            bucket.read(&version.function)?;
+            return holding(turn().await, store(request)).await;
         }
         BucketRequest::Get(keys) => {
-            let _turn = version.tenant.bucket_reads.acquire().await;
-            let reading = bucket.read(&version.function)?;
-            let reply = store(request.clone()).await?;
+            let (turn, reading) = (turn().await, bucket.read(&version.function)?);
+            let reply = holding(turn, store(request.clone())).await?;
             if let BucketReply::Values(values) = &reply {
                 reading.shelve(keys, values);
             }
             return Ok(reply);
         }
     };
-    // The write may commit after its call has ended, and its keys must stay off the shelf until then.
-    let written = store(request);
-    let written = tokio::spawn(async move {
-        let _writing = writing;
-        written.await
+    holding(writing, store(request)).await
+}
+
+/// The store may go on after the call has ended. Until it answers, a write's keys must stay off the shelf, and a read
+/// must keep its turn.
+async fn holding(
+    held: impl Send + 'static,
+    answer: impl Future<Output = Result<BucketReply, BucketError>> + Send + 'static,
+) -> Result<BucketReply, BucketError> {
+    let answer = tokio::spawn(async move {
+        let _held = held;
+        answer.await
     });
-    written.await.unwrap_or_else(|error| Err(BucketError::Other(error.to_string())))
+    answer.await.unwrap_or_else(|error| Err(BucketError::Other(error.to_string())))
 }

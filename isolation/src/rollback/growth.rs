@@ -31,12 +31,14 @@ impl Growth {
         Growth { start, resident: 0, last_grown: 0, smaller_calls: 0 }
     }
 
+    /// No more than `affordable` bytes are zeroed, if that is over [`KEPT`].
+    ///
     /// # Safety
     /// Nothing may use the reserve, and exactly its first `grown` bytes must have been opened.
     #[inline]
-    pub(super) unsafe fn undo(&mut self, grown: usize) -> io::Result<()> {
+    pub(super) unsafe fn undo(&mut self, grown: usize, affordable: usize) -> io::Result<()> {
         self.smaller_calls = if self.is_large() && grown < self.resident / 2 { self.smaller_calls + 1 } else { 0 };
-        let kept = KEPT.max(grown.min(std::mem::replace(&mut self.last_grown, grown)));
+        let kept = KEPT.max(grown.min(affordable).min(std::mem::replace(&mut self.last_grown, grown)));
         // SAFETY: the caller's promise.
         unsafe {
             if self.smaller_calls >= SMALLER_CALLS {

@@ -53,7 +53,8 @@ pub struct Plan<'a> {
 /// How many bytes a call opened after the growing mappings, in all.
 #[derive(Clone, Copy, Debug)]
 pub enum Grown {
-    Exactly(usize),
+    /// Up to `affordable` of them may be zeroed rather than given back, which makes the next such call faster.
+    Exactly { bytes: usize, affordable: usize },
     /// It may have been stopped, or refused, on the way to opening some of them.
     AtMost(usize),
 }
@@ -116,8 +117,8 @@ impl Snapshot {
         // SAFETY: the caller's promise covers all of these.
         unsafe {
             match (grown, &mut *self.growth) {
-                (Grown::Exactly(bytes), [only]) => only.undo(bytes)?,
-                (Grown::Exactly(bytes) | Grown::AtMost(bytes), all) => {
+                (Grown::Exactly { bytes, affordable }, [only]) => only.undo(bytes, affordable)?,
+                (Grown::Exactly { bytes, .. } | Grown::AtMost(bytes), all) => {
                     all.iter_mut().try_for_each(|one| one.close(bytes))?
                 }
             }

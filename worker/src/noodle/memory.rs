@@ -15,6 +15,8 @@ use std::ops::Range;
 /// The heap that stays resident between calls, and what stays once the noodle is idle.
 const BUSY_HEAP: usize = 8 << 20;
 const IDLE_HEAP: usize = 64 << 10;
+/// Zeroing isn't billed, so what a call grew by stays resident only as far as the call worked for longer than that takes.
+const ZEROED_PER_NANOSECOND: usize = 4;
 
 pub struct Memory {
     snapshot: Snapshot,
@@ -65,18 +67,21 @@ impl Memory {
         let mut memory = Memory { snapshot, start: port::with(|port| port.usage), scratch, touched: 0, base };
         drop((areas, kept, growing));
         // SAFETY: all that was allocated since the snapshot has been dropped.
-        unsafe { memory.roll_back(Ending::Returned) }?;
+        unsafe { memory.roll_back(Ending::Returned, 0) }?;
         Ok((memory, instance))
     }
 
+    /// `cpu` is the nanoseconds that the call was billed for.
+    ///
     /// # Safety
     /// Nothing that was made since the last rollback may be used again.
     #[inline]
-    pub unsafe fn roll_back(&mut self, ending: Ending) -> io::Result<()> {
+    pub unsafe fn roll_back(&mut self, ending: Ending, cpu: u64) -> io::Result<()> {
         let usage = port::with(|port| std::mem::replace(&mut port.usage, self.start));
         // Growth is counted before it happens, so a call that was stopped or refused may not have had all of it.
-        let grown = if ending == Ending::Returned && !usage.refused { Grown::Exactly } else { Grown::AtMost };
-        let grown = grown(usage.linear - self.start.linear);
+        let (bytes, affordable) = (usage.linear - self.start.linear, ZEROED_PER_NANOSECOND * cpu as usize);
+        let is_exact = ending == Ending::Returned && !usage.refused;
+        let grown = if is_exact { Grown::Exactly { bytes, affordable } } else { Grown::AtMost(bytes) };
         self.touched = self.touched.max(heap::used());
         // SAFETY: the caller's promise.
         unsafe {

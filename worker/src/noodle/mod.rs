@@ -138,7 +138,7 @@ fn serve(
             handled.map_or_else(|error| trapped(&error), |()| Ending::Returned)
         });
         let ending = ending.unwrap_or_else(|ending| ending);
-        supervisor.finish(ending, memory);
+        let cpu = supervisor.finish(ending, memory);
         if let (Ending::CpuLimit | Ending::WallLimit, Some(instance)) = (ending, entered.get()) {
             // SAFETY: the call will never run again, and nothing has run on its stack since it was stopped.
             orbits.post_mortem(call.number, || unsafe {
@@ -146,7 +146,7 @@ fn serve(
             });
         }
         // SAFETY: this frame holds nothing that the call made.
-        unsafe { memory.roll_back(ending) }?;
+        unsafe { memory.roll_back(ending, cpu) }?;
         orbits.after_rollback(memory);
     }
 }

@@ -156,9 +156,9 @@ impl Supervisor {
         }
     }
 
-    /// Reports the call's end.
+    /// Reports the call's end. Returns its nanoseconds of CPU.
     #[inline]
-    pub fn finish(&mut self, ending: Ending, memory: &Memory) {
+    pub fn finish(&mut self, ending: Ending, memory: &Memory) -> u64 {
         let report = self.run.report();
         let batch_started = *self.batch_started.get_or_insert(report.started);
         self.run.show_progress(memory);
@@ -176,6 +176,7 @@ impl Supervisor {
         if ending != Ending::Returned {
             isolation::rollback::unblock_signals();
         }
+        self.run.cpu
     }
 }
 

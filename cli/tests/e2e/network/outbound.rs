@@ -127,7 +127,10 @@ fn a_tenants_connections_leave_descriptors_for_everyone_else() {
     server.deploy(harness::Guest::P2, "p2", &["--allow", &upstream.url]);
     server.process().set_limit("nofile", "160");
     let mut client = begin(&server, "p2", &format!("/fetch-all?url={}&times=50", upstream.url));
-    [(); 40].map(|()| upstream.accept()).iter_mut().for_each(|peer| peer.reply_with_path());
+    let mut peers = [(); 40].map(|()| upstream.accept());
+    let refusals = || server.cli(&["logs", "p2"]).ok().matches("its 40 outbound connections").count();
+    harness::wait_until("the rest to be refused", || refusals() == 10);
+    peers.iter_mut().for_each(|peer| peer.reply_with_path());
     let lines = client.response().reply.ok();
     assert_eq!(lines.lines().filter(|line| line.starts_with("failed")).count(), 10, "{lines}");
 }

@@ -11,6 +11,7 @@ on_both_stores![
     any_key_and_any_bytes_come_back_unchanged,
     acknowledged_increments_are_exact_and_survive_a_kill,
     only_the_owner_and_those_granted_open_a_bucket,
+    deleting_a_large_bucket_frees_exactly_what_it_held,
 ];
 
 fn any_key_and_any_bytes_come_back_unchanged(server: Builder) {
@@ -52,6 +53,25 @@ fn acknowledged_increments_are_exact_and_survive_a_kill(server: Builder) {
     server.start_again();
     assert_eq!(count(&server), 201);
     assert_eq!(server.cli(&["kv", "get", "cache", "n"]).ok(), "201");
+}
+
+fn deleting_a_large_bucket_frees_exactly_what_it_held(server: Builder) {
+    let server = server.start();
+    server.deploy(Guest::Storage, "app", &["--bucket", "cache", "--cpu", "30s"]);
+    server.cli(&["kv", "put", "other", "k", "kept"]).ok();
+    let stored = || server.cli(&["tenant", "show", "default", "--json"]).json()["stored_bytes"].clone();
+    let before = stored();
+    for batch in 0..4 {
+        let pairs: String = (0..300).map(|key| format!("&key={batch}é{key}&value=v")).collect();
+        server.get("app", &format!("/set-many?bucket=cache{pairs}")).ok();
+    }
+    server.cli(&["kv", "delete", "cache", "--all"]).ok();
+    assert_eq!((stored(), server.get("app", "/keys?bucket=cache").ok()), (before, "".into()));
+    assert_eq!(server.cli(&["kv", "get", "other", "k"]).ok(), "kept");
+
+    let too_many: Vec<_> = (0..257).map(|bucket| format!("--bucket=b{bucket}")).collect();
+    let too_many: Vec<_> = too_many.iter().map(String::as_str).collect();
+    server.try_deploy(Guest::Storage.path(), "app", &too_many).fails_with("at most 256 buckets");
 }
 
 fn only_the_owner_and_those_granted_open_a_bucket(server: Builder) {

@@ -1,6 +1,6 @@
 //! Tenants, their standing and their quotas.
 
-use harness::{Builder, Guest, Reply, Server, wait_for, wait_until};
+use harness::{Builder, Connection, Guest, Reply, Server, wait_for, wait_until};
 
 use super::{answer, answering, column, deploy};
 
@@ -152,4 +152,30 @@ fn calls_past_a_tenants_memory_are_refused_while_others_are_served() {
     assert_eq!(answer(&server, "app--other"), 7);
     drop(sleepers);
     wait_until("room for a call", || server.get("app", "/").status == 200);
+}
+
+#[test]
+fn a_tenants_admin_requests_are_bounded_and_hold_up_nobody() {
+    let server = Server::start();
+    let [acme, other] = ["acme", "other"].map(|tenant| server.create_tenant(tenant, &[]));
+    deploy(&server, "app", 1, &["--tenant", "acme"]);
+    let follow = |_| {
+        let mut follower = Connection::open(server.admin_url.trim_start_matches("http://").parse().unwrap());
+        let target = "/api/v1/functions/app/logs?after=0&wait=true";
+        follower.send(format!("GET {target} HTTP/1.1\r\nhost: admin\r\nauthorization: Bearer {acme}\r\n\r\n"));
+        follower
+    };
+    let mut followers: Vec<_> = (0..20).map(follow).collect();
+    server.cli_as(&acme, &["list"]).ok();
+    // None had to end for that.
+    for follower in &followers {
+        follower.stream().set_nonblocking(true).unwrap();
+        assert!(follower.stream().peek(&mut [0]).is_err());
+    }
+    wait_until("a refusal", || {
+        followers.extend((0..40).map(follow));
+        server.cli_as(&acme, &["list"]).stderr.contains("128 requests in progress")
+    });
+    server.cli_as(&other, &["list"]).ok();
+    server.cli(&["list", "--tenant", "acme"]).ok();
 }

@@ -2,6 +2,7 @@
 
 mod access;
 pub mod listener;
+mod share;
 
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use self::access::{Caller, Operator, Scope, TenantQuery};
+pub use self::share::{Shares, Turn};
 use crate::Control;
 pub use crate::error::{Error, Result};
 use crate::error::{refusal, refuse};
@@ -55,6 +57,7 @@ pub fn router(control: Arc<Control>) -> Router {
     api.route(&format!("{PREFIX}/openapi.json"), get(description))
         .route("/metrics", get(metrics))
         .fallback(async || refusal!(NOT_FOUND, "there is no such route: {PREFIX}/openapi.json lists them"))
+        .layer(middleware::from_fn_with_state(control.clone(), share::admit))
         .layer(middleware::from_fn_with_state(control.clone(), access::authenticate))
         // What follows is open to anyone.
         .merge(crate::dashboard::open_routes())

@@ -13,6 +13,7 @@ use tenant_sdk::api::{Access, Bucket, Grant, Page, Paging};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
+use super::ENTRY_BYTES;
 use crate::api::{App, Routes, Scope, TenantQuery};
 use crate::error::{Result, refusal, refuse};
 use crate::store::Connection;
@@ -76,6 +77,9 @@ async fn holders(db: &mut Connection, id: &str) -> Result<Vec<(String, String)>>
 /// Deletes every key of a bucket, and the bucket too unless a function may open it.
 #[utoipa::path(delete, path = "/buckets/{bucket}", params(TenantQuery), responses((status = NO_CONTENT)))]
 async fn delete_bucket(control: App, Scope { tenant, .. }: Scope, Path(bucket): Path<Name>) -> Result<StatusCode> {
+    let id = require(&mut *control.store.reader().acquire().await?, &tenant, &bucket).await?;
+    // In a task of its own, so that the gateway hears of each step even if the client leaves.
+    tokio::spawn(thin_out(control.0.clone(), tenant.clone(), id)).await??;
     let mut change = control.store.change().await?;
     let id = require(change.db(), &tenant, &bucket).await?;
     let holders = holders(change.db(), &id).await?;
@@ -91,6 +95,27 @@ async fn delete_bucket(control: App, Scope { tenant, .. }: Scope, Path(bucket): 
     }
     control.publish(change).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Deletes a large bucket's keys a few at a time, so that other writers get their turns.
+async fn thin_out(control: Arc<Control>, tenant: String, id: String) -> Result<()> {
+    loop {
+        let mut db = control.store.write().await?;
+        tenants::add_stored(&mut db, &control.config.limits, &tenant, 0).await?;
+        let delete = sqlx::query_scalar::<_, i64>(
+            "DELETE FROM entries
+             WHERE bucket = $1 AND key <= (SELECT key FROM entries WHERE bucket = $1 ORDER BY key LIMIT 1 OFFSET 500)
+             RETURNING CAST(length(key) + length(value) + $2 AS BIGINT)",
+        );
+        let freed: i64 = delete.bind(&id).bind(ENTRY_BYTES as i64).fetch_all(&mut *db).await?.iter().sum();
+        if freed == 0 {
+            return Ok(());
+        }
+        control.buckets.note_change(&mut db, &tenant, &id, -freed).await?;
+        let committed = db.commit().await;
+        control.gateway.bucket_changed(&id);
+        committed?;
+    }
 }
 
 /// Lists a bucket's keys in byte order.

@@ -6,14 +6,11 @@ use std::collections::btree_map::Entry;
 
 use protocol::BucketReply;
 
-use super::Buckets;
 use super::writer::Write;
+use super::{Buckets, ENTRY_BYTES};
 use crate::error::{Error, Result, refusal, refuse};
 use crate::store::Connection;
-use crate::tenants::{self, Standing};
-
-/// What an entry counts toward its tenant's storage, besides its key and value.
-const ENTRY_BYTES: usize = 64;
+use crate::tenants::Standing;
 
 pub struct Draft<'a> {
     standing: Standing,
@@ -85,12 +82,7 @@ impl<'a> Draft<'a> {
                 };
                 write.bind(id).bind(key.as_bytes()).execute(&mut *db).await?;
             }
-            if growth != 0 {
-                let grow = sqlx::query("UPDATE buckets SET bytes = bytes + $2 WHERE id = $1");
-                grow.bind(id).bind(growth).execute(&mut *db).await?;
-                tenants::add_stored(db, &buckets.limits, tenant, growth).await?;
-            }
-            buckets.announce(db, id).await?;
+            buckets.note_change(db, tenant, id, growth).await?;
         }
         Ok(())
     }

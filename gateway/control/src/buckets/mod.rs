@@ -18,6 +18,8 @@ use crate::error::{Result, refuse};
 use crate::store::{Change, Connection, Store};
 
 const MAX_BUCKETS: i64 = 10_000;
+/// What an entry counts toward its tenant's storage, besides its key and value.
+const ENTRY_BYTES: usize = 64;
 /// Bytes of values in one request or reply.
 const MAX_BATCH_BYTES: usize = 16 << 20;
 
@@ -85,8 +87,14 @@ impl Buckets {
         Ok(keys.fetch_all(self.store.reader()).await?.iter().map(|key| String::from_utf8_lossy(key).into()).collect())
     }
 
-    /// Tells the other nodes, when the transaction commits, that their copies of a bucket's keys are stale.
-    async fn announce(&self, db: &mut Connection, id: &str) -> Result<()> {
+    /// Counts what a transaction adds to a bucket, and tells the other nodes, when it commits, that their copies of the
+    /// bucket's keys are stale.
+    async fn note_change(&self, db: &mut Connection, tenant: &str, id: &str, growth: i64) -> Result<()> {
+        if growth != 0 {
+            let grow = sqlx::query("UPDATE buckets SET bytes = bytes + $2 WHERE id = $1");
+            grow.bind(id).bind(growth).execute(&mut *db).await?;
+            crate::tenants::add_stored(db, &self.limits, tenant, growth).await?;
+        }
         Ok(self.store.notify(db, &format!("bucket {} {id}", self.node)).await?)
     }
 }

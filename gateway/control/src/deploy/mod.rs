@@ -27,6 +27,7 @@ use crate::tenants::{self, Standing};
 use crate::{Control, buckets, functions};
 
 const MAX_SETTINGS_BYTES: usize = 64 << 10;
+const MAX_BUCKETS: usize = 256;
 const MAX_SCHEDULES: usize = 16;
 
 pub fn routes() -> Routes {
@@ -200,6 +201,12 @@ async fn check(
     }
     if settings.cron.len() > MAX_SCHEDULES {
         refuse!(UNPROCESSABLE_ENTITY, "a function has at most {MAX_SCHEDULES} cron expressions: combine some");
+    }
+    if settings.buckets.len() > MAX_BUCKETS {
+        refuse!(
+            UNPROCESSABLE_ENTITY,
+            "a function names at most {MAX_BUCKETS} buckets: use fewer, with prefixes in keys"
+        );
     }
     if let Some((variable, _)) = settings.env.iter().find(|(_, value)| value.contains('\0')) {
         refuse!(UNPROCESSABLE_ENTITY, "the variable {variable} holds a NUL: encode it as text first");

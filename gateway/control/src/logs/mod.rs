@@ -5,8 +5,8 @@ mod buffer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::{Path, Query};
+use axum::{Extension, Json};
 use tenant_sdk::Name;
 use tenant_sdk::api::{LogEntry, LogQuery, Logs};
 use tokio::time::{Instant, sleep, timeout};
@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 
 use self::buffer::Batch;
 pub use self::buffer::Buffer;
-use crate::api::{App, Routes, Scope, TenantQuery};
+use crate::api::{App, Routes, Scope, TenantQuery, Turn};
 use crate::error::{Result, refusal};
 use crate::{Control, functions, store};
 
@@ -96,6 +96,7 @@ async fn read_logs(
     Scope { tenant, .. }: Scope,
     Path(name): Path<Name>,
     Query(query): Query<LogQuery>,
+    Extension(turn): Extension<Turn>,
 ) -> Result<Json<Logs>> {
     let invocation = query.invocation.as_deref().map(str::parse::<billing::InvocationId>).transpose();
     let invocation = invocation.map_err(|error| refusal!(BAD_REQUEST, "{error}"))?.map(|id| id.to_string());
@@ -115,7 +116,7 @@ async fn read_logs(
         if !waits || !logs.items.is_empty() || start.elapsed() >= LONGEST_WAIT || control.stopping.is_cancelled() {
             return Ok(Json(logs));
         }
-        control.stopping.run_until_cancelled(timeout(poll, written.changed())).await;
+        turn.aside(control.stopping.run_until_cancelled(timeout(poll, written.changed()))).await;
     }
 }
 

@@ -6,6 +6,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use sqlx::Row;
+
 use super::Store;
 
 /// The log is cut each time it has grown by this much.
@@ -31,8 +33,16 @@ pub async fn keep_short(store: Store, path: PathBuf) {
 /// A reader that takes over a second, as a backup does, makes it leave the log as it is.
 async fn cut(store: &Store) -> sqlx::Result<()> {
     let mut db = store.writer.acquire().await?;
-    let cut = sqlx::raw_sql("PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE)").execute(&mut *db).await;
-    cut.and(sqlx::raw_sql("PRAGMA busy_timeout = 5000").execute(&mut *db).await).map(drop)
+    // One long attempt wouldn't do: it can wait for a place that new readers keep taking, unaware that they are new.
+    for _ in 0..10 {
+        let attempt = "PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE)";
+        let rows = sqlx::raw_sql(attempt).fetch_all(&mut *db).await;
+        sqlx::raw_sql("PRAGMA busy_timeout = 5000").execute(&mut *db).await?;
+        if rows?.last().is_some_and(|row| matches!(row.try_get::<i64, _>("busy"), Ok(0))) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
