@@ -106,8 +106,8 @@ pub fn warm_memory(bench: &Bench) -> Vec<Row> {
 
 pub fn idle_cpu(bench: &Bench) -> Vec<Row> {
     let fleet = Fleet::warm(bench);
-    // The ledger and the logs catch up first.
-    thread::sleep(Duration::from_secs(2));
+    // The ledger, the logs and the audit of the last calls catch up first.
+    thread::sleep(Duration::from_secs(5));
     let family = fleet.server.process().family();
     let read = || family.iter().copied().map(Process::cpu_time).collect::<Vec<_>>();
     let (before, period) = (read(), Duration::from_secs(bench.size(10, 3)));
