@@ -44,12 +44,14 @@ impl Logs {
     }
 }
 
-/// Repeats a request through a restart of the server or an outage of its store.
+/// Repeats a request through a restart of the server, an outage of its store, or a busy spell.
 fn persist<T>(request: impl Fn() -> Result<T>) -> Result<T> {
     let mut told = false;
     loop {
         match request() {
-            Err(error) if error.downcast_ref::<Problem>().is_none_or(|problem| problem.status >= 500) => {
+            Err(error)
+                if error.downcast_ref::<Problem>().is_none_or(|problem| matches!(problem.status, 429 | 500..)) =>
+            {
                 if !std::mem::replace(&mut told, true) {
                     output::note(format_args!("Waiting for the server: {error:#}"))?;
                 }

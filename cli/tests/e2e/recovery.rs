@@ -183,7 +183,7 @@ fn running_out_of_descriptors_sheds_load_and_recovers() {
     let statuses = in_parallel(60, |_| {
         server.connect().request("p2", "GET /sleep?ms=300", &[]).try_head().map(|head| head.status)
     });
-    assert!(statuses.iter().all(|status| matches!(status, None | Some(200 | 503))), "{statuses:?}");
+    assert!(statuses.iter().all(|status| matches!(status, None | Some(200 | 503 | 504))), "{statuses:?}");
     assert!(statuses.contains(&Some(200)));
     wait_until("service to come back", || server.connect().request("p2", "GET /", &[]).head().status == 200);
 }

@@ -96,8 +96,9 @@ async fn operate(version: &Version, number: usize, message: Bytes) -> Result<Buc
         }
         BucketRequest::Increment { key, .. } => bucket.write(&version.function, [key.as_str()].into_iter())?,
         BucketRequest::List { .. } => {
+            let turn = turn().await;
             bucket.read(&version.function)?;
-            return holding(turn().await, store(request)).await;
+            return holding(turn, store(request)).await;
         }
         BucketRequest::Get(keys) => {
             let (turn, reading) = (turn().await, bucket.read(&version.function)?);

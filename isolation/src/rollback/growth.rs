@@ -38,7 +38,7 @@ impl Growth {
     #[inline]
     pub(super) unsafe fn undo(&mut self, grown: usize, affordable: usize) -> io::Result<()> {
         self.smaller_calls = if self.is_large() && grown < self.resident / 2 { self.smaller_calls + 1 } else { 0 };
-        let kept = KEPT.max(grown.min(affordable).min(std::mem::replace(&mut self.last_grown, grown)));
+        let kept = KEPT.max(grown.min(affordable / PAGE * PAGE).min(std::mem::replace(&mut self.last_grown, grown)));
         // SAFETY: the caller's promise.
         unsafe {
             if self.smaller_calls >= SMALLER_CALLS {
@@ -115,4 +115,29 @@ unsafe fn zero_touched(range: Range<usize>) -> io::Result<()> {
         at += len;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Mapping;
+
+    #[test]
+    fn growth_is_zeroed_and_stays_resident_only_if_it_is_repeated_and_affordable() {
+        const GROWN: usize = 2 * KEPT + 3 * PAGE;
+        let reserve = Mapping::reserved(GROWN).unwrap();
+        let mut growth = Growth::new(reserve.range().start);
+        let residents = [usize::MAX, usize::MAX, KEPT + PAGE + 7, 7, 0].map(|affordable| {
+            reserve.open(reserve.range()).unwrap();
+            // SAFETY: the whole reserve has just been opened, and only this test uses it.
+            unsafe {
+                let pages = std::slice::from_raw_parts_mut(reserve.range().start as *mut [u8; PAGE], GROWN / PAGE);
+                assert!(pages.iter().all(|page| *page == [0; PAGE]));
+                pages.fill([1; PAGE]);
+                growth.undo(GROWN, affordable).unwrap();
+            }
+            growth.resident()
+        });
+        assert_eq!(residents, [KEPT, GROWN, KEPT + PAGE, KEPT, KEPT]);
+    }
 }

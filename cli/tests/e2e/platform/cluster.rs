@@ -18,7 +18,9 @@ fn a_change_on_one_node_holds_on_all_when_its_command_returns() {
     let cluster = postgres.cluster();
     // They start together, on a database that has no tables yet.
     let nodes = in_parallel(3, |_| cluster.clone().start());
-    let listed = Reply::to(nodes[0].admin(Method::GET, "/api/v1/nodes").bearer_auth(nodes[1].token())).json();
+    let list = || Reply::to(nodes[0].admin(Method::GET, "/api/v1/nodes").bearer_auth(nodes[1].token()));
+    let listed = wait_for("a new node's token to reach another", || Some(list()).filter(|reply| reply.status != 401));
+    let listed = listed.json();
     assert_eq!(listed["items"].as_array().unwrap().iter().filter(|node| node["live"] == true).count(), 3);
     let everywhere = |check: &dyn Fn(&Server)| nodes.iter().for_each(check);
 

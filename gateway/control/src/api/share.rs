@@ -10,6 +10,7 @@ use axum::response::Response;
 use http::Method;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{App, Caller};
 use crate::error::{Result, refusal};
@@ -43,10 +44,10 @@ impl Turn {
     }
 }
 
-/// A reply keeps its turn until it has been sent, or its client has gone.
+/// A reply keeps its place until it has been sent, or its client has gone. So it does its turn, for a while.
 struct Unsent {
     bytes: Bytes,
-    _holds: (Turn, OwnedSemaphorePermit),
+    _holds: (OwnedSemaphorePermit, AbortOnDropHandle<()>),
 }
 
 impl AsRef<[u8]> for Unsent {
@@ -75,7 +76,11 @@ pub async fn admit(control: App, caller: Caller, mut request: Request, next: Nex
     let read = tokio::spawn(async move {
         let (head, body) = next.run(request).await.into_parts();
         let bytes = axum::body::to_bytes(body, usize::MAX).await.map_err(anyhow::Error::new)?;
-        Ok(Response::from_parts(head, Body::from(Bytes::from_owner(Unsent { bytes, _holds: (turn, place) }))))
+        let keeping = AbortOnDropHandle::new(tokio::spawn(async move {
+            let _turn = turn;
+            tokio::time::sleep(control.config.gateway.header_timeout).await;
+        }));
+        Ok(Response::from_parts(head, Body::from(Bytes::from_owner(Unsent { bytes, _holds: (place, keeping) }))))
     });
     read.await?
 }

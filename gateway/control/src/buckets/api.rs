@@ -77,9 +77,12 @@ async fn holders(db: &mut Connection, id: &str) -> Result<Vec<(String, String)>>
 /// Deletes every key of a bucket, and the bucket too unless a function may open it.
 #[utoipa::path(delete, path = "/buckets/{bucket}", params(TenantQuery), responses((status = NO_CONTENT)))]
 async fn delete_bucket(control: App, Scope { tenant, .. }: Scope, Path(bucket): Path<Name>) -> Result<StatusCode> {
-    let id = require(&mut *control.store.reader().acquire().await?, &tenant, &bucket).await?;
-    // In a task of its own, so that the gateway hears of each step even if the client leaves.
-    tokio::spawn(thin_out(control.0.clone(), tenant.clone(), id)).await??;
+    // In a task of its own, so that it isn't left half done if the client leaves.
+    tokio::spawn(delete_all(control.0, tenant, bucket)).await?
+}
+
+async fn delete_all(control: Arc<Control>, tenant: String, bucket: Name) -> Result<StatusCode> {
+    thin_out(&control, &tenant, &bucket).await?;
     let mut change = control.store.change().await?;
     let id = require(change.db(), &tenant, &bucket).await?;
     let holders = holders(change.db(), &id).await?;
@@ -97,25 +100,27 @@ async fn delete_bucket(control: App, Scope { tenant, .. }: Scope, Path(bucket): 
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Deletes a large bucket's keys a few at a time, so that other writers get their turns.
-async fn thin_out(control: Arc<Control>, tenant: String, id: String) -> Result<()> {
-    loop {
+/// Deletes most of a large bucket's keys a few at a time, so that other writers get their turns.
+async fn thin_out(control: &Control, tenant: &str, bucket: &Name) -> Result<()> {
+    const STEP: i64 = 500;
+    let id = require(&mut *control.store.reader().acquire().await?, tenant, bucket).await?;
+    // Counted once, or a function that keeps writing would keep this going.
+    let keys = sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM entries WHERE bucket = $1").bind(&id);
+    for _ in 0..keys.fetch_one(control.store.reader()).await? / STEP {
         let mut db = control.store.write().await?;
-        tenants::add_stored(&mut db, &control.config.limits, &tenant, 0).await?;
+        tenants::add_stored(&mut db, &control.config.limits, tenant, 0).await?;
         let delete = sqlx::query_scalar::<_, i64>(
             "DELETE FROM entries
-             WHERE bucket = $1 AND key <= (SELECT key FROM entries WHERE bucket = $1 ORDER BY key LIMIT 1 OFFSET 500)
-             RETURNING CAST(length(key) + length(value) + $2 AS BIGINT)",
+             WHERE bucket = $1 AND key < (SELECT key FROM entries WHERE bucket = $1 ORDER BY key LIMIT 1 OFFSET $2)
+             RETURNING CAST(length(key) + length(value) + $3 AS BIGINT)",
         );
-        let freed: i64 = delete.bind(&id).bind(ENTRY_BYTES as i64).fetch_all(&mut *db).await?.iter().sum();
-        if freed == 0 {
-            return Ok(());
-        }
-        control.buckets.note_change(&mut db, &tenant, &id, -freed).await?;
+        let freed = delete.bind(&id).bind(STEP).bind(ENTRY_BYTES as i64).fetch_all(&mut *db).await?;
+        control.buckets.note_change(&mut db, tenant, &id, -freed.iter().sum::<i64>()).await?;
         let committed = db.commit().await;
         control.gateway.bucket_changed(&id);
         committed?;
     }
+    Ok(())
 }
 
 /// Lists a bucket's keys in byte order.
