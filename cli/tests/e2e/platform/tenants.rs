@@ -179,3 +179,16 @@ fn a_tenants_admin_requests_are_bounded_and_hold_up_nobody() {
     server.cli_as(&other, &["list"]).ok();
     server.cli(&["list", "--tenant", "acme"]).ok();
 }
+
+#[test]
+fn compiled_code_past_a_tenants_part_of_the_disk_refuses_only_its_new_components() {
+    let server = Server::start();
+    server.create_tenant("acme", &["--storage", "1GiB"]);
+    deploy(&server, "app", 1, &["--tenant", "acme"]);
+    let artifact = super::files(&server.data().join("artifacts/acme")).pop().unwrap();
+    std::fs::File::options().write(true).open(artifact).unwrap().set_len(4 << 30).unwrap();
+    server.try_deploy(answering(2), "app", &["--tenant", "acme"]).fails_with("its limit of 4GiB");
+    deploy(&server, "app", 2, &[]);
+    server.cli(&["tenant", "set", "acme", "--storage", "2GiB"]).ok();
+    deploy(&server, "app", 2, &["--tenant", "acme"]);
+}

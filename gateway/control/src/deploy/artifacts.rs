@@ -10,13 +10,17 @@ use gateway::CompileLimits;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tenant_sdk::api::TenantLimits;
+use tenant_sdk::units::Size;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::data_folder::{DataFolder, create_private_folder};
-use crate::error::{Result, refusal};
+use crate::error::{Result, refusal, refuse};
 
 /// A tenant's uploads and deploys in progress on one node.
 const MAX_DEPLOYS: usize = 64;
+/// A tenant's compiled code may take this many times its storage quota, and always this many bytes.
+const CODE_PER_STORAGE: u64 = 4;
+const LEAST_CODE: u64 = 1 << 30;
 
 pub struct Artifacts {
     root: PathBuf,
@@ -82,6 +86,21 @@ impl Artifacts {
             compiling: Default::default(),
             trying: Default::default(),
         })
+    }
+
+    /// Refuses a new component once the tenant's code fills its part of the disk. A tiny one can compile to megabytes.
+    pub async fn check_room(&self, tenant: &str, limits: &TenantLimits) -> Result<()> {
+        let files = fs::read_dir(self.root.join(tenant)).into_iter().flatten();
+        let sum = move || files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum();
+        let most = Size(limits.storage.0.saturating_mul(CODE_PER_STORAGE).max(LEAST_CODE));
+        if Size(tokio::task::spawn_blocking(sum).await?) >= most {
+            refuse!(
+                CONFLICT,
+                "the tenant's compiled code has reached its limit of {most}: delete functions, or ask the operator for \
+                 more storage"
+            );
+        }
+        Ok(())
     }
 
     /// Compiles the file that `component` yields, unless its code is here already.

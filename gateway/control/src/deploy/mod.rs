@@ -131,6 +131,8 @@ async fn keep(control: &Control, tenant: &str, limits: &TenantLimits, upload: &U
         let mut db = control.store.snapshot().await?;
         if components::require(&mut db, tenant, &upload.sha256).await.is_err() {
             tenants::standing(control, &mut db, tenant).await?.check_room(upload.bytes as i64)?;
+            drop(db);
+            control.artifacts.check_room(tenant, limits).await?;
         }
         Ok(std::fs::File::open(upload.file.path())?)
     };
