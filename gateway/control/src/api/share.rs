@@ -44,7 +44,7 @@ impl Turn {
     }
 }
 
-/// A reply keeps its place until it has been sent, or its client has gone. So it does its turn, for a while.
+/// A reply keeps its place until it has been sent or its client has gone, and its turn for at most the header timeout.
 struct Unsent {
     bytes: Bytes,
     _holds: (OwnedSemaphorePermit, AbortOnDropHandle<()>),
