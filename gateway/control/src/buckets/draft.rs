@@ -46,20 +46,27 @@ impl<'a> Draft<'a> {
             }
         };
         let Some(entries) = entries else { return Ok(Err(gone())) };
-        let (changes, reply): (Changes<'a>, _) = match write {
+        let (changes, replaced, reply): (Changes<'a>, i64, _) = match write {
             Write::Set(pairs) => {
                 let changes = pairs.iter().map(|(key, value)| (&**key, value.as_deref().map(Cow::from)));
-                (changes.collect(), BucketReply::Done)
+                let (changes, mut replaced) = (Changes::from_iter(changes), 0);
+                for key in changes.keys() {
+                    replaced += size(key, entries.length(db, id, key).await?);
+                }
+                (changes, replaced, BucketReply::Done)
             }
-            Write::Increment { key, delta } => match add(entries.value(db, id, key).await?.as_deref(), *delta) {
-                Ok(sum) => ([(&**key, Some(sum.to_string().into_bytes().into()))].into(), BucketReply::Number(sum)),
-                Err(refusal) => return Ok(Err(refusal)),
-            },
+            Write::Increment { key, delta } => {
+                let old = entries.value(db, id, key).await?;
+                let sum = match add(old.as_deref(), *delta) {
+                    Ok(sum) => sum,
+                    Err(refusal) => return Ok(Err(refusal)),
+                };
+                let changes = [(&**key, Some(sum.to_string().into_bytes().into()))].into();
+                (changes, size(key, old.as_ref().map(Vec::len)), BucketReply::Number(sum))
+            }
         };
-        let mut growth = 0;
-        for (key, value) in &changes {
-            growth += size(key, value.as_deref().map(<[u8]>::len)) - size(key, entries.length(db, id, key).await?);
-        }
+        let written: i64 = changes.iter().map(|(key, value)| size(key, value.as_deref().map(<[u8]>::len))).sum();
+        let growth = written - replaced;
         Ok(self.standing.check_room(growth).map(|()| {
             self.standing.stored = self.standing.stored.saturating_add_signed(growth);
             entries.growth += growth;
