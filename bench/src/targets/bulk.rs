@@ -1,6 +1,6 @@
 //! T4: calls that compute or wait, and large bodies, beside a peer that also enforces a time limit.
 
-use harness::Guest;
+use harness::{Guest, Method, Reply};
 
 use crate::Bench;
 use crate::functions::{serving_probe, spin_for};
@@ -30,6 +30,12 @@ pub fn computing_and_bodies(bench: &Bench) -> Vec<Row> {
         let download = format!("/bytes?n={}", upload.len());
         // h2load can't post an empty body, so a download has one byte.
         for (verb, target, body) in [("download", &*download, &[0][..]), ("echo", "/echo", &upload)] {
+            // h2load doesn't check a body's length.
+            for endpoint in contenders {
+                let request = server.client.request(Method::POST, format!("http://{}{target}", endpoint.address));
+                let reply = Reply::to(request.header("host", "p2.localhost").body(body.to_vec()));
+                endpoint.expect(reply.body.len() == upload.len());
+            }
             let (content_type, protocol) = ("application/octet-stream", Protocol::PLAIN);
             let speeds = bench.alternately(contenders, |endpoint| {
                 mib as f64 * Posts { endpoint, target, content_type, body, protocol, connections }.per_second(calls)
